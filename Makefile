@@ -1,0 +1,60 @@
+# Every target sets up what it needs: only Rust, a C compiler and Python 3.11+ must be there.
+PYTHON ?= python3
+UV := .tools/bin/uv
+BIN := .venv/bin
+RUST_SOURCES := Cargo.toml Cargo.lock $(shell find crates -name '*.rs' -o -name Cargo.toml)
+
+export LANGSMITH_TRACING := false
+export DO_NOT_TRACK := 1
+
+.PHONY: build demo test lint format bench schema lock clean
+
+build: .venv/.built
+
+demo: build
+	@$(BIN)/python -m examples.support.demo
+
+test: build
+	cargo test --locked --workspace --exclude gate-python
+	$(BIN)/pytest
+
+lint: build
+	cargo fmt --check
+	cargo clippy --locked --workspace --all-targets -- -D warnings
+	$(BIN)/ruff format --check
+	$(BIN)/ruff check
+	$(BIN)/mypy
+
+format: .venv/.synced
+	cargo fmt
+	$(BIN)/ruff check --fix-only
+	$(BIN)/ruff format
+
+bench: build
+	$(UV) pip install --quiet --python .venv -r requirements/bench.txt
+	$(BIN)/python -m benchmarks $(ONLY)
+
+schema: build
+	$(BIN)/gate schema > docs/policy.schema.json
+
+LOCK := $(UV) pip compile --quiet --universal --python-version 3.11 --no-annotate --custom-compile-command 'make lock'
+
+lock: | $(UV)
+	$(LOCK) --group dev -o requirements/dev.txt
+	$(LOCK) --group bench -c requirements/dev.txt -o requirements/bench.txt
+
+clean:
+	rm -rf target .venv .tools python/gate/*.so
+
+$(UV):
+	$(PYTHON) -m venv .tools
+	.tools/bin/pip install --quiet 'uv>=0.14,<0.15'
+
+.venv/.synced: requirements/dev.txt | $(UV)
+	$(UV) venv --quiet --allow-existing --python .tools/bin/python .venv
+	$(UV) pip install --quiet --python .venv -r $<
+	@touch $@
+
+.venv/.built: .venv/.synced $(RUST_SOURCES)
+	PATH="$(CURDIR)/.tools/bin:$$PATH" VIRTUAL_ENV="$(CURDIR)/.venv" $(BIN)/maturin develop --release --locked --uv
+	@touch $@

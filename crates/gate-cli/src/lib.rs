@@ -1,0 +1,74 @@
+//! The `gate` program. It is a library too, so that the Python wheel can provide the same command.
+
+mod lint;
+mod output;
+mod replay;
+mod trace;
+
+use std::ffi::OsString;
+use std::io::{self, Write};
+
+use clap::{Parser, Subcommand};
+use gate_core::{Policy, PolicyError};
+
+use crate::output::BAD;
+
+/// Decides every tool call of an LLM agent before it runs.
+#[derive(Parser)]
+#[command(name = "gate", bin_name = "gate", version)]
+#[command(after_help = "Exits with 0 on success, 1 on a failed check, and 2 on bad usage or input.")]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Check a policy for errors, and give advice
+    Lint(lint::Args),
+    /// Decide recorded runs without running any tool; also tests a policy
+    Replay(replay::Args),
+    /// Print the JSON Schema of a policy file, for editors
+    Schema,
+}
+
+/// Whether a command's check passed.
+type Checked = Result<bool, Failure>;
+
+/// Bad usage or input.
+#[derive(Debug, thiserror::Error)]
+enum Failure {
+    #[error(transparent)]
+    Policy(#[from] PolicyError),
+    #[error(transparent)]
+    Output(#[from] io::Error),
+    #[error("{0}")]
+    Input(String),
+}
+
+/// Runs the program and returns its exit code. The first argument is its name.
+pub fn main(args: impl IntoIterator<Item = OsString>) -> u8 {
+    let command = match Cli::try_parse_from(args) {
+        Ok(cli) => cli.command,
+        Err(error) => {
+            let _ = error.print();
+            return if error.use_stderr() { 2 } else { 0 };
+        }
+    };
+    let mut out = output::stdout();
+    let checked = match command {
+        Command::Lint(args) => lint::run(&args, &mut out),
+        Command::Replay(args) => replay::run(&args, &mut out),
+        Command::Schema => out.write_all(Policy::json_schema().as_bytes()).map(|()| true).map_err(Failure::from),
+    };
+    let flushed = out.flush();
+    match checked.and_then(|passed| Ok(flushed.map(|()| passed)?)) {
+        Ok(passed) => u8::from(!passed),
+        // The reader has seen enough, as with `| head`; the check did not finish, so this is no success.
+        Err(Failure::Output(error)) if error.kind() == io::ErrorKind::BrokenPipe => 2,
+        Err(failure) => {
+            let _ = writeln!(anstream::stderr(), "{BAD}error{BAD:#}: {failure}");
+            2
+        }
+    }
+}

@@ -1,0 +1,123 @@
+//! The entry points: a call in, a verdict and a change out.
+
+use smol_str::SmolStr;
+
+use crate::call::{Call, CallId, Outcome};
+use crate::policy::{Mode, Policy, ToolRules};
+use crate::stages::{contracts, dfa, history, privilege};
+use crate::state::{Change, RunState, StateError, View};
+use crate::value::{Map, Value};
+use crate::verdict::{Finding, Stage, Verdict};
+
+/// What is fixed when a run opens.
+#[derive(Clone, Debug, Default)]
+pub struct RunInfo {
+    pub id: u64,
+    pub tenant: SmolStr,
+    pub conversation: Option<SmolStr>,
+    pub request: Option<SmolStr>,
+    /// Values from the host, such as the signed-in user.
+    pub context: Map,
+}
+
+/// Everything that a decision may look at.
+pub struct Facts<'a> {
+    pub policy: &'a Policy,
+    /// The policy's rules for this call's tool.
+    pub rules: &'a ToolRules,
+    pub run: &'a RunInfo,
+    pub view: &'a dyn View,
+    pub call: &'a Call,
+    pub id: CallId,
+    /// How many tool calls enclose this one.
+    pub depth: u64,
+    pub past_deadline: bool,
+    /// Escalations that a person was shown and approved.
+    pub approved: &'a [Finding],
+}
+
+/// The host's own contracts, such as Python's. They run last in the contracts stage.
+pub type HostCheck<'a> = &'a mut dyn FnMut() -> Option<Finding>;
+
+/// Decides a call. `run` is moved on in place; the caller commits it together with the change.
+pub fn decide(facts: &Facts, run: &mut RunState, host: HostCheck) -> Result<(Verdict, Change), StateError> {
+    let mut verdict = Verdict::default();
+    if let Err(stop) = run_stages(facts, run, host, &mut verdict) {
+        match stop {
+            Stop::Block(finding) => verdict.findings = vec![*finding],
+            Stop::State(error) => return Err(error),
+        }
+    }
+    verdict.observed = facts.policy.mode == Mode::Observe && !verdict.findings.is_empty();
+
+    let mut change = Change::default();
+    if verdict.is_allowed() {
+        privilege::charge(facts, run);
+        dfa::admit(facts, run, &mut change)?;
+        history::admit(facts, &mut change)?;
+    } else {
+        dfa::refuse(facts, run, &mut verdict);
+    }
+    Ok((verdict, change))
+}
+
+/// Decides whether a result may be delivered.
+pub fn check_result(facts: &Facts, result: &Value, host: HostCheck) -> Verdict {
+    let mut verdict = Verdict::default();
+    if !facts.policy.stages.contains(Stage::Contracts) {
+        return verdict;
+    }
+    match contracts::check_result(facts, result).or_else(host) {
+        Some(finding) => verdict.findings.push(finding),
+        None => verdict.passed.insert(Stage::Postcondition),
+    }
+    verdict.observed = facts.policy.mode == Mode::Observe && !verdict.findings.is_empty();
+    verdict
+}
+
+/// Records how an admitted call ended.
+pub fn settle(facts: &Facts, run: &mut RunState, outcome: Outcome) -> Result<Change, StateError> {
+    let mut change = Change::default();
+    dfa::settle(facts, run, outcome, &mut change)?;
+    if let Outcome::Succeeded(result) = outcome {
+        history::record(facts, result, &mut change)?;
+    }
+    Ok(change)
+}
+
+fn run_stages(facts: &Facts, run: &RunState, host: HostCheck, verdict: &mut Verdict) -> Result<(), Stop> {
+    dfa::check_open(facts, run)?;
+    for stage in facts.policy.stages.iter() {
+        let escalations = verdict.findings.len();
+        match stage {
+            Stage::Privilege => privilege::check(facts, run)?,
+            Stage::Dfa => dfa::check(facts, run)?,
+            Stage::Contracts => contracts::check(facts, host, &mut verdict.findings)?,
+            Stage::Postcondition | Stage::Guard => continue,
+        }
+        verdict.findings.retain(|finding| !facts.approved.contains(finding));
+        if verdict.findings.len() == escalations {
+            verdict.passed.insert(stage);
+        }
+    }
+    // Unreadable arguments are refused even with the contracts stage off.
+    contracts::check_readable(facts.call)
+}
+
+/// Why a stage ended the decision.
+pub(crate) enum Stop {
+    Block(Box<Finding>),
+    State(StateError),
+}
+
+impl From<Finding> for Stop {
+    fn from(finding: Finding) -> Self {
+        Self::Block(Box::new(finding))
+    }
+}
+
+impl From<StateError> for Stop {
+    fn from(error: StateError) -> Self {
+        Self::State(error)
+    }
+}

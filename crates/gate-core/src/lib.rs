@@ -1,0 +1,23 @@
+//! GATE's policies and decisions.
+//!
+//! A [`Policy`] is compiled once. [`decide`] then turns a call and a [`View`] of the state into a [`Verdict`] and a
+//! [`Change`], and [`settle`] does the same for the call's outcome. Nothing here does I/O, reads a clock or commits:
+//! that is `gate-runtime`'s work.
+
+mod call;
+mod decision;
+mod endpoint;
+mod expr;
+pub mod policy;
+mod stages;
+pub mod state;
+pub mod text;
+pub mod value;
+mod verdict;
+
+pub use call::{Call, CallId, Outcome};
+pub use decision::{Facts, HostCheck, RunInfo, check_result, decide, settle};
+pub use policy::{Policy, PolicyError};
+pub use state::{Change, StateError, View};
+pub use value::{Map, Number, Value};
+pub use verdict::{Code, Decision, Finding, Stage, Stages, Verdict};

@@ -1,0 +1,133 @@
+//! From the schema's types to a [`Policy`], with the checks that a schema cannot express.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::problem::{Place, Problem};
+use super::source::{Environment, Source};
+use super::tools::{Entry, Pattern, Tools};
+use super::typed::{self, Amount, TextOr};
+use super::{Policy, schema};
+use crate::endpoint::Endpoint;
+use crate::expr::Expr;
+use crate::stages::contracts::Rule;
+use crate::stages::scope::Scope;
+use crate::stages::workflow::{Transition, Workflow};
+use crate::text::{quote, suggest};
+use crate::value::{Number, Value};
+use crate::verdict::Stage;
+
+const DEFAULT_TENANT: &str = "default";
+const DEFAULT_STAGES: [Stage; 3] = [Stage::Privilege, Stage::Dfa, Stage::Contracts];
+
+pub fn compile(source: &Source, environment: Environment) -> Result<Policy, Problem> {
+    let document = source.expanded(environment)?;
+    // A newer format's keys would be reported as typos, so the version goes first.
+    if document.get("version").is_some_and(|version| *version != 1i64.into() && *version != "1".into()) {
+        return Err(Place::of("version").problem("this GATE reads version 1 policies"));
+    }
+    let config: schema::Config = typed::read(&document)?;
+    let profile = config.agent_profile;
+    let budget = profile.resource_budget;
+    for (key, limit) in [("max_loops_per_phase", budget.max_loops_per_phase), ("max_refusals", budget.max_refusals)] {
+        if limit == 0 {
+            return Err(Place::of("agent_profile.resource_budget").join(key).problem("it must be at least 1"));
+        }
+    }
+
+    let patterns = |names: &[String]| names.iter().map(|name| Pattern::new(name)).collect();
+    let entries = config.tools.into_iter().map(|(name, tool)| entry(&name, tool, &source.document).map(Arc::new));
+    let entries = entries.collect::<Result<_, _>>()?;
+    Ok(Policy {
+        agent_id: profile.agent_id.into(),
+        mode: config.mode,
+        on_block: config.on_block,
+        tenant_id: config.tenant_id.as_deref().unwrap_or(DEFAULT_TENANT).into(),
+        require_tenant: config.require_tenant,
+        timeout: config.timeout_seconds.map(timeout).transpose()?,
+        stages: config.enabled_checks.unwrap_or(DEFAULT_STAGES.into()).into_iter().collect(),
+        budget,
+        scope: scope(&profile.data_scope)?,
+        workflow: config.workflow.map(workflow).transpose()?,
+        tools: Tools::new(patterns(&profile.allowed_tools), patterns(&profile.forbidden_tools), entries),
+    })
+}
+
+fn timeout(seconds: Amount) -> Result<Duration, Problem> {
+    const YEAR: Duration = Duration::from_secs(366 * 86_400);
+    let duration = Duration::try_from_secs_f64(seconds.0.to_f64()).ok().filter(|d| !d.is_zero() && *d <= YEAR);
+    duration.ok_or_else(|| {
+        let problem = Place::of("timeout_seconds").problem("it must be more than 0 and at most a year");
+        problem.with_help("remove the key for no limit")
+    })
+}
+
+fn scope(written: &schema::DataScope) -> Result<Scope, Problem> {
+    let place = Place::of("agent_profile.data_scope");
+    if let (Some(databases), Some(tables)) = (&written.allowed_databases, &written.allowed_tables)
+        && let Some(stray) = tables.keys().find(|name| !databases.iter().any(|db| db.eq_ignore_ascii_case(name)))
+    {
+        let problem = place.join("allowed_tables").join(stray).problem("this database is not in allowed_databases");
+        return Err(problem.with_help(suggest(stray, databases.iter().map(String::as_str))));
+    }
+    let endpoints = written.allowed_api_endpoints.as_ref().map(|endpoints| {
+        let place = place.join("allowed_api_endpoints");
+        let parse = |(n, text): (usize, &String)| Endpoint::parse(text).map_err(|cause| place.join(n).problem(cause));
+        endpoints.iter().enumerate().map(parse).collect()
+    });
+    let tables = written.allowed_tables.as_ref().map(|tables| tables.iter());
+    Ok(Scope::new(written.allowed_databases.as_deref(), tables, endpoints.transpose()?))
+}
+
+fn entry(name: &str, tool: schema::Tool, unexpanded: &Value) -> Result<Entry, Problem> {
+    let rules = |key: &str, rules: schema::Rules| {
+        let place = Place::of("tools").join(name).join(key);
+        let compile =
+            |(name, written): (String, _)| rule(&name, written, key == "ensure", &place.join(&name), unexpanded);
+        rules.into_iter().map(compile).collect::<Result<_, _>>()
+    };
+    Ok(Entry {
+        pattern: Pattern::new(name),
+        cost: tool.cost_usd.map_or(Number::ZERO, |cost| cost.0),
+        resource_args: tool.resource_args,
+        require: rules("require", tool.require)?,
+        escalate_if: rules("escalate_if", tool.escalate_if)?,
+        ensure: rules("ensure", tool.ensure)?,
+    })
+}
+
+fn rule(
+    name: &str,
+    written: TextOr<schema::Rule>,
+    sees_result: bool,
+    place: &Place,
+    unexpanded: &Value,
+) -> Result<Rule, Problem> {
+    let (text, message, place) = match written {
+        TextOr::Text(text) => (text, None, place.clone()),
+        TextOr::Full(rule) => (rule.expr, rule.message, place.join("expr")),
+    };
+    let expr = Expr::compile(&text, sees_result)
+        .map_err(|error| Problem { help: error.help, ..place.problem(error.message) })?;
+    let source = place.find(unexpanded).and_then(Value::as_str).unwrap_or(&text);
+    Ok(Rule { name: name.into(), expr, source: source.split_whitespace().collect::<Vec<_>>().join(" "), message })
+}
+
+fn workflow(written: schema::Workflow) -> Result<Workflow, Problem> {
+    let known = |state: &str, place: Place| {
+        if written.states.contains_key(state) {
+            return Ok(state.into());
+        }
+        let help = suggest(state, written.states.keys().map(String::as_str));
+        Err(place.problem(format!("unknown state {}", quote(state))).with_help(help))
+    };
+    let states = written.states.iter().map(|(state, transitions)| {
+        let place = Place::of("workflow.states").join(state);
+        let transition = |(tool, to): (&String, &String)| {
+            Ok(Transition { tool: Pattern::new(tool), to: known(to, place.join(tool))? })
+        };
+        Ok((state.into(), transitions.iter().map(transition).collect::<Result<_, Problem>>()?))
+    });
+    let start = known(&written.start, Place::of("workflow.start"))?;
+    Ok(Workflow { start, states: states.collect::<Result<_, Problem>>()? })
+}

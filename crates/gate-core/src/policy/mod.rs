@@ -1,0 +1,65 @@
+//! The compiled policy.
+
+mod compile;
+mod lint;
+mod problem;
+mod schema;
+mod source;
+mod tools;
+mod typed;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use smol_str::SmolStr;
+
+pub use self::problem::{Diagnostic, PolicyError};
+pub use self::schema::{Mode, OnBlock};
+pub use self::source::{Environment, MAX_POLICY_BYTES, Source};
+pub use self::tools::ToolRules;
+pub(crate) use self::tools::{Grant, Pattern};
+use crate::stages::scope::Scope;
+pub(crate) use crate::stages::workflow::Workflow;
+use crate::verdict::Stages;
+
+#[derive(Debug)]
+pub struct Policy {
+    pub agent_id: SmolStr,
+    pub mode: Mode,
+    pub on_block: OnBlock,
+    pub tenant_id: SmolStr,
+    pub require_tenant: bool,
+    pub timeout: Option<Duration>,
+    pub stages: Stages,
+    pub(crate) budget: schema::ResourceBudget,
+    pub(crate) scope: Scope,
+    pub(crate) workflow: Option<Workflow>,
+    tools: tools::Tools,
+}
+
+impl Policy {
+    pub fn compile(source: &Source, environment: Environment) -> Result<Self, PolicyError> {
+        compile::compile(source, environment)
+            .map_err(|problem| source.locate([problem]).next().unwrap_or_default().into())
+    }
+
+    pub fn rules(&self, tool: &str) -> Arc<ToolRules> {
+        self.tools.rules(tool, self.workflow.as_ref())
+    }
+
+    /// Advice on what loads, but is probably not what its author meant.
+    pub fn lint(&self, source: &Source) -> Vec<Diagnostic> {
+        source.locate(lint::lint(self)).collect()
+    }
+
+    /// The JSON Schema of a policy file, for editors.
+    pub fn json_schema() -> String {
+        let settings = schemars::generate::SchemaSettings::draft07();
+        format!("{:#}\n", settings.into_generator().into_root_schema_for::<schema::Config>().as_value())
+    }
+
+    pub(crate) fn granted(&self) -> impl Iterator<Item = &str> + Clone {
+        let allowed = self.tools.allowed.iter().map(|pattern| pattern.text.as_str());
+        allowed.filter(|tool| !self.tools.forbidden.iter().any(|pattern| pattern.matches(tool)))
+    }
+}

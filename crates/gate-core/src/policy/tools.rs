@@ -1,0 +1,134 @@
+//! Finds what the policy says about one tool.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use parking_lot::RwLock;
+use smol_str::SmolStr;
+use wildmatch::WildMatch;
+
+use crate::stages::contracts::Rule;
+use crate::stages::history::Index;
+use crate::stages::workflow::Workflow;
+use crate::value::Number;
+
+/// A model can invent names without end.
+const MAX_CACHED_TOOLS: usize = 10_000;
+
+/// Everything that applies to one tool.
+#[derive(Debug)]
+pub struct ToolRules {
+    pub(crate) grant: Grant,
+    pub(crate) cost: Number,
+    pub(crate) resource_args: Option<Vec<String>>,
+    pub(crate) entries: Vec<Arc<Entry>>,
+    pub(crate) indexes: Vec<Index>,
+    pub(crate) in_workflow: bool,
+}
+
+impl ToolRules {
+    pub fn checks_result(&self) -> bool {
+        self.entries.iter().any(|entry| !entry.ensure.is_empty())
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Grant {
+    Allowed,
+    Forbidden,
+    Unlisted,
+}
+
+/// One entry under `tools`.
+#[derive(Debug)]
+pub struct Entry {
+    pub pattern: Pattern,
+    pub cost: Number,
+    pub resource_args: Option<Vec<String>>,
+    pub require: Vec<Rule>,
+    pub escalate_if: Vec<Rule>,
+    pub ensure: Vec<Rule>,
+}
+
+impl Entry {
+    /// Each rule with the key that it stands under.
+    pub fn rules(&self) -> impl Iterator<Item = (&'static str, &Rule)> {
+        let groups = [("require", &self.require), ("escalate_if", &self.escalate_if), ("ensure", &self.ensure)];
+        groups.into_iter().flat_map(|(key, rules)| rules.iter().map(move |rule| (key, rule)))
+    }
+}
+
+/// A tool's name, or a glob with `*` and `?`.
+#[derive(Debug)]
+pub struct Pattern {
+    pub text: SmolStr,
+    glob: Option<WildMatch>,
+}
+
+impl Pattern {
+    pub fn new(text: &str) -> Self {
+        Self { text: text.into(), glob: text.contains(['*', '?']).then(|| WildMatch::new(text)) }
+    }
+
+    pub fn is_glob(&self) -> bool {
+        self.glob.is_some()
+    }
+
+    pub fn matches(&self, tool: &str) -> bool {
+        self.glob.as_ref().map_or(self.text == tool, |glob| glob.matches(tool))
+    }
+}
+
+#[derive(Debug)]
+pub struct Tools {
+    pub allowed: Vec<Pattern>,
+    pub forbidden: Vec<Pattern>,
+    pub entries: Vec<Arc<Entry>>,
+    indexes: HashMap<SmolStr, Vec<Index>>,
+    cache: RwLock<HashMap<SmolStr, Arc<ToolRules>>>,
+}
+
+impl Tools {
+    pub fn new(allowed: Vec<Pattern>, forbidden: Vec<Pattern>, entries: Vec<Arc<Entry>>) -> Self {
+        let mut indexes = HashMap::<_, Vec<Index>>::default();
+        for index in entries.iter().flat_map(|entry| entry.rules()).flat_map(|(_, rule)| &rule.expr.indexes) {
+            let known = indexes.entry(index.tool.clone()).or_default();
+            match known.iter_mut().find(|known| known.keys == index.keys) {
+                Some(known) => known.keeps_result |= index.keeps_result,
+                None => known.push(index.clone()),
+            }
+        }
+        Self { allowed, forbidden, entries, indexes, cache: RwLock::default() }
+    }
+
+    pub fn grant(&self, tool: &str) -> Grant {
+        let listed = |patterns: &[Pattern]| patterns.iter().any(|pattern| pattern.matches(tool));
+        match (listed(&self.forbidden), listed(&self.allowed)) {
+            (true, _) => Grant::Forbidden,
+            (false, true) => Grant::Allowed,
+            (false, false) => Grant::Unlisted,
+        }
+    }
+
+    pub fn rules(&self, tool: &str, workflow: Option<&Workflow>) -> Arc<ToolRules> {
+        if let Some(rules) = self.cache.read().get(tool) {
+            return rules.clone();
+        }
+        let entries: Vec<_> = self.entries.iter().filter(|entry| entry.pattern.matches(tool)).cloned().collect();
+        let add = |sum: Number, entry: &Arc<Entry>| sum.checked_add(&entry.cost).unwrap_or(sum);
+        let rules = Arc::new(ToolRules {
+            grant: self.grant(tool),
+            cost: entries.iter().fold(Number::ZERO, add),
+            resource_args: entries.iter().filter_map(|e| e.resource_args.clone()).reduce(|a, b| [a, b].concat()),
+            indexes: self.indexes.get(tool).cloned().unwrap_or_default(),
+            in_workflow: workflow.is_some_and(|workflow| workflow.constrains(tool)),
+            entries,
+        });
+        let mut cache = self.cache.write();
+        if cache.len() >= MAX_CACHED_TOOLS {
+            cache.clear();
+        }
+        cache.insert(tool.into(), rules.clone());
+        rules
+    }
+}

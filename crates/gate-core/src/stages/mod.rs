@@ -1,0 +1,8 @@
+//! One file for each stage, and for the parts that a stage is made of.
+
+pub mod contracts;
+pub mod dfa;
+pub mod history;
+pub mod privilege;
+pub mod scope;
+pub mod workflow;

@@ -1,0 +1,36 @@
+//! `gate._native`. It translates between Python and the runtime, and decides nothing.
+
+mod call;
+mod monitor;
+mod policy;
+mod read;
+mod state;
+mod verdict;
+mod write;
+
+use pyo3::prelude::*;
+
+#[pymodule]
+mod _native {
+    use std::ffi::OsString;
+
+    use pyo3::prelude::*;
+
+    #[pymodule_export]
+    use crate::{
+        call::ToolCall,
+        monitor::Monitor,
+        policy::{Policy, PolicyError},
+        state::{AgentState, ToolHistory},
+        verdict::ValidationResult,
+    };
+
+    #[pymodule_export]
+    const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+    /// Runs the `gate` program and returns its exit code.
+    #[pyfunction]
+    fn main(py: Python<'_>, argv: Vec<OsString>) -> u8 {
+        py.detach(|| gate_cli::main(argv))
+    }
+}

@@ -1,0 +1,53 @@
+//! The compiled policy behind `GateConfig`.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use gate_core::policy::{OnBlock, Source};
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+
+use crate::read::Reader;
+use crate::write;
+
+pyo3::create_exception!(gate, PolicyError, PyValueError, "A policy does not load. The text says where and why.");
+
+#[pyclass(frozen, module = "gate._native")]
+pub struct Policy {
+    pub compiled: Arc<gate_core::Policy>,
+    source: Source,
+}
+
+#[pymethods]
+impl Policy {
+    #[staticmethod]
+    fn from_file(path: PathBuf) -> PyResult<Self> {
+        gate_runtime::read_policy(&path).map_err(to_python).and_then(Self::compile)
+    }
+
+    #[staticmethod]
+    fn from_dict(settings: &Bound<'_, PyAny>) -> PyResult<Self> {
+        let document = Reader::new().read(settings).map_err(|error| to_python(error.describe("policy")))?;
+        Self::compile(Source::from_value(document))
+    }
+
+    /// The policy as written.
+    fn to_dict<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        write::value(py, &self.source.document)
+    }
+
+    #[getter]
+    fn tells_model(&self) -> bool {
+        self.compiled.on_block == OnBlock::TellModel
+    }
+}
+
+impl Policy {
+    fn compile(source: Source) -> PyResult<Self> {
+        Ok(Self { compiled: gate_runtime::compile(&source).map_err(to_python)?.into(), source })
+    }
+}
+
+fn to_python(error: impl ToString) -> PyErr {
+    PolicyError::new_err(error.to_string())
+}

@@ -1,0 +1,28 @@
+//! GATE's enforcement loop: decide, commit, permit, check the result.
+//!
+//! ```
+//! use gate_runtime::{Call, Map, Monitor, RunOptions, Source, Value};
+//!
+//! let source = Source::parse("gate.yaml", "agent_profile: {agent_id: support, allowed_tools: [search]}")?;
+//! let monitor = Monitor::new(gate_runtime::compile(&source)?.into());
+//! let run = monitor.run(RunOptions::default())?;
+//!
+//! let permit = run.decide(&Call::new("search", Map::default())).permit.ok_or("refused")?;
+//! let result = Value::from("three hits"); // The tool runs here, with `permit.call().args()`.
+//! assert!(run.deliver(permit, &result).is_allowed());
+//!
+//! assert!(run.decide(&Call::new("delete", Map::default())).permit.is_none());
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod host;
+mod load;
+mod monitor;
+mod run;
+pub mod store;
+
+pub use gate_core::policy::Source;
+pub use gate_core::{Call, Decision, Map, Policy, PolicyError, Value, Verdict};
+pub use load::{compile, read_policy};
+pub use monitor::{Monitor, RunError, RunOptions};
+pub use run::{Decided, Permit, Proposal, Run};

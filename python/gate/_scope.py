@@ -1,0 +1,76 @@
+"""Which run the current thread or task is in."""
+
+from __future__ import annotations
+
+from contextvars import ContextVar
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from contextvars import Token
+
+    from gate._monitor import GateMonitor
+    from gate._native import AgentState
+
+
+class Scope:
+    __slots__ = ("cleared", "depth", "in_agent", "monitor", "state")
+
+    def __init__(
+        self,
+        monitor: GateMonitor,
+        state: AgentState,
+        depth: int = 0,
+        in_agent: bool = False,
+        cleared: tuple[object, ...] = (),
+    ) -> None:
+        self.monitor = monitor
+        self.state = state
+        self.depth = depth
+        """How many tool calls enclose the code that is running."""
+        self.in_agent = in_agent
+        """Whether a wrapped agent is further up the stack."""
+        self.cleared = cleared
+        """The inner layers of the call that was just admitted, which must not decide it again."""
+
+    def clears(self, layer: object) -> bool:
+        return any(layer is cleared for cleared in self.cleared)
+
+    def clearing(self, *layers: object) -> Scope:
+        return Scope(self.monitor, self.state, self.depth, self.in_agent, layers)
+
+
+current: ContextVar[Scope | None] = ContextVar("gate_scope", default=None)
+guards_off: ContextVar[bool] = ContextVar("gate_unguarded", default=False)
+
+
+class entered:
+    """Makes a scope the current one for a block."""
+
+    __slots__ = ("_scope", "_token")
+    _token: Token[Scope | None]
+
+    def __init__(self, scope: Scope | None) -> None:
+        self._scope = scope
+
+    def __enter__(self) -> None:
+        self._token = current.set(self._scope)
+
+    def __exit__(self, *_: object) -> None:
+        current.reset(self._token)
+
+
+class unguarded(entered):
+    """Lets guarded tools be called with no decision, for tests and notebooks. A run opened inside is guarded."""
+
+    __slots__ = ("_off",)
+
+    def __init__(self) -> None:
+        super().__init__(None)
+
+    def __enter__(self) -> None:
+        super().__enter__()
+        self._off = guards_off.set(True)
+
+    def __exit__(self, *_: object) -> None:
+        guards_off.reset(self._off)
+        super().__exit__()

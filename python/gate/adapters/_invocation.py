@@ -1,0 +1,119 @@
+"""One call of a wrapped agent: its run, its deadline, and the way out for a refusal."""
+
+import asyncio
+import contextlib
+import contextvars
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
+from dataclasses import dataclass, field
+from typing import Any, Self, TypeVar
+
+from gate._errors import Abort, timed_out
+from gate._monitor import GateMonitor, end_run, id_text
+from gate._scope import Scope, current, entered
+
+T = TypeVar("T")
+_END: Any = object()
+
+
+@dataclass(frozen=True)
+class Coverage:
+    """The tools that `wrap_agent` found. Tools that turn up during a run are guarded too."""
+
+    guarded: list[str]
+    unguarded: dict[str, str] = field(default_factory=dict)
+    """Each tool that cannot be guarded, with the reason."""
+
+
+class Invocation:
+    """Joins the enclosing run where it can. Otherwise it opens one, with that run's tenant, context and deadline."""
+
+    def __init__(self, monitor: GateMonitor, request: str | None, conversation: object) -> None:
+        self._monitor = monitor
+        self._request = request
+        self._conversation = id_text(conversation)
+        # Read now: a stream may be consumed after the block that made it has ended.
+        self._outer = current.get()
+        self._worker: ThreadPoolExecutor | None = None
+
+    def __enter__(self) -> Self:
+        outer = self._outer or current.get()
+        depth = outer.depth if outer else 0
+        # Inside a tool, the input was written by a model.
+        request = None if depth else self._request
+        if outer and outer.monitor is self._monitor and (depth or outer.state._adopt(self._conversation, request)):
+            self._owns_run, state = False, outer.state
+        else:
+            parent = outer.state if outer else None
+            self._owns_run, state = True, self._monitor._open(request, self._conversation, None, None, parent)
+        self._is_outermost = self._owns_run or not (outer and outer.in_agent)
+        self.scope = Scope(self._monitor, state, depth, in_agent=True)
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if self._worker:
+            self._worker.shutdown(wait=False)
+        refusal = error.refusal if isinstance(error, Abort) else None
+        if self._owns_run:
+            end_run(self.scope.state, refusal or error)
+        if refusal and self._is_outermost:
+            raise refusal from None
+
+    def call(self, step: Callable[[], T]) -> T:
+        """With a deadline, the step runs on another thread, so that the wait can end without a signal."""
+        with entered(self.scope):
+            seconds = self._monitor._time_limit(self.scope.state)
+            if seconds is None:
+                return step()
+            if self._worker is None:
+                self._worker = ThreadPoolExecutor(1, "gate-run")
+                self._context = contextvars.copy_context()
+        if seconds > 0:
+            future = self._worker.submit(self._context.run, step)
+            if wait([future], seconds).done:
+                return future.result()
+        raise timed_out()
+
+    async def acall(self, step: Callable[[], Awaitable[T]]) -> T:
+        seconds = self._monitor._time_limit(self.scope.state)
+        if seconds == 0:
+            raise timed_out()
+        try:
+            async with asyncio.timeout(seconds) as timeout:
+                with entered(self.scope):
+                    return await step()
+        except TimeoutError:
+            if timeout.expired():
+                raise timed_out() from None
+            raise
+
+    def stream(self, start: Callable[[], Iterator[T]]) -> Iterator[T]:
+        """The scope is current only while the agent works, so the consumer's own code is never inside the run."""
+        with self:
+            items = self.call(lambda: iter(start()))
+            try:
+                while (item := self.call(lambda: next(items, _END))) is not _END:
+                    yield item
+            finally:
+                self._close(getattr(items, "close", lambda: None))
+
+    async def astream(self, start: Callable[[], AsyncIterator[T]]) -> AsyncIterator[T]:
+        with self:
+            with entered(self.scope):
+                items = aiter(start())
+            try:
+                while (item := await self.acall(lambda: anext(items, _END))) is not _END:
+                    yield item
+            finally:
+                if close := getattr(items, "aclose", None):
+                    with entered(self.scope):
+                        await close()
+
+    def _close(self, close: Callable[[], None]) -> None:
+        if self._worker:
+            # After a timeout the worker is still inside the stream, so closing has to queue behind it.
+            with contextlib.suppress(RuntimeError):
+                self._worker.submit(self._context.run, close)
+        else:
+            with entered(self.scope):
+                close()

@@ -1,0 +1,102 @@
+"""The wrapped agent."""
+
+import functools
+from collections.abc import AsyncIterator, Iterator, Mapping
+from typing import Any
+
+from langchain_core.messages import HumanMessage, convert_to_messages
+from langchain_core.runnables import Runnable, RunnableConfig, ensure_config
+from langchain_core.tools import BaseTool
+
+from gate._monitor import GateMonitor
+from gate.adapters._invocation import Coverage, Invocation
+
+
+def _delegated(name: str) -> Any:
+    return property(lambda self: getattr(self.agent, name))
+
+
+class SecureAgent(Runnable[Any, Any]):
+    """Runs the agent under a monitor. It is a Runnable itself, so `batch`, `|` and `add_node` stay guarded."""
+
+    def __init__(self, agent: Runnable[Any, Any], monitor: GateMonitor, tools: list[BaseTool]) -> None:
+        self.agent: Any = agent
+        self.monitor = monitor
+        self._tools = tools
+
+    def coverage(self) -> Coverage:
+        return Coverage(sorted({tool.name for tool in self._tools}))
+
+    def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        with self._invocation(input, config) as invocation:
+            return invocation.call(lambda: self.agent.invoke(input, config, **kwargs))
+
+    async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        with self._invocation(input, config) as invocation:
+            return await invocation.acall(lambda: self.agent.ainvoke(input, config, **kwargs))
+
+    def stream(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Iterator[Any]:
+        return self._invocation(input, config).stream(lambda: self.agent.stream(input, config, **kwargs))
+
+    def astream(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> AsyncIterator[Any]:
+        return self._invocation(input, config).astream(lambda: self.agent.astream(input, config, **kwargs))
+
+    def stream_events(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        if kwargs.get("version") == "v3":
+            return self._stream_v3("_pregel_stream_v3", input, config, kwargs)
+        return self._invocation(input, config).stream(lambda: self.agent.stream_events(input, config, **kwargs))
+
+    def astream_events(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        if kwargs.get("version") == "v3":
+            return self._stream_v3("_apregel_stream_v3", input, config, kwargs)
+        return self._invocation(input, config).astream(lambda: self.agent.astream_events(input, config, **kwargs))
+
+    def with_config(self, config: RunnableConfig | None = None, **kwargs: Any) -> "SecureAgent":
+        return SecureAgent(self.agent.with_config(config, **kwargs), self.monitor, self._tools)
+
+    # Runnable defines these itself, so `__getattr__` would never see them.
+    name = _delegated("name")
+    InputType = _delegated("InputType")
+    OutputType = _delegated("OutputType")
+    config_specs = _delegated("config_specs")
+    get_name = _delegated("get_name")
+    get_graph = _delegated("get_graph")
+    get_input_schema = _delegated("get_input_schema")
+    get_output_schema = _delegated("get_output_schema")
+    get_input_jsonschema = _delegated("get_input_jsonschema")
+    get_output_jsonschema = _delegated("get_output_jsonschema")
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "agent" or name.startswith("__"):
+            raise AttributeError(name)
+        attribute = getattr(self.agent, name)
+        if name in ("run", "arun", "iter", "copy"):
+            raise AttributeError(f"{name}() would run the agent unguarded; use invoke or stream, or wrap the copy")
+        return attribute
+
+    def _stream_v3(self, method: str, input: Any, config: RunnableConfig | None, kwargs: dict[str, Any]) -> Any:
+        """This stream is an object that drives `stream` later, so it is built on the wrapper and not on the graph."""
+        build = functools.partial(getattr(type(self.agent), method), self, input, config)
+        return build(**{key: value for key, value in kwargs.items() if key != "version"})
+
+    def _invocation(self, input: Any, config: RunnableConfig | None) -> Invocation:
+        bound = getattr(self.agent, "config", None) or {}
+        configurable = {**bound.get("configurable", {}), **ensure_config(config).get("configurable", {})}
+        conversation = configurable.get("thread_id", configurable.get("session_id"))
+        return Invocation(self.monitor, _request(input), None if conversation is None else str(conversation))
+
+
+def _request(input: Any) -> str | None:
+    """The user's words: the input itself, or its last human message."""
+    if isinstance(input, Mapping):
+        input = input.get("messages", input.get("input"))
+    else:
+        input = getattr(input, "messages", input)
+    for item in reversed(input if isinstance(input, list) else [input]):
+        try:
+            (message,) = convert_to_messages([item])
+        except (ValueError, NotImplementedError, KeyError):
+            continue
+        if isinstance(message, HumanMessage):
+            return message.text.encode(errors="replace").decode()
+    return None
