@@ -1,6 +1,5 @@
 """Guards plain functions."""
 
-import contextlib
 import functools
 import inspect
 import typing
@@ -29,8 +28,7 @@ def guard_function(monitor: GateMonitor, function: Function, name: str | None, i
     # `functools.wraps` would leave the bare function in `__wrapped__`, which is also where hints get their globals.
     functools.update_wrapper(guarded, function, updated=())
     del vars(guarded)["__wrapped__"]
-    with contextlib.suppress(NameError, TypeError):
-        guarded.__annotations__ = typing.get_type_hints(function, include_extras=True)
+    guarded.__annotations__ = resolved_hints(function)
     guarded.__name__ = name
     vars(guarded).update(__signature__=signature.resolved(guarded.__annotations__), _gate_enforcement=monitor)
     return guarded
@@ -73,6 +71,13 @@ def guard(
     is_async = inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
     guarded: Function = guarded_async if is_async else guarded_sync
     return guarded
+
+
+def resolved_hints(function: Function) -> dict[str, Any]:
+    try:
+        return typing.get_type_hints(function, include_extras=True)
+    except Exception:  # A hint can be any expression, and may name what only a type checker sees.
+        return getattr(function, "__annotations__", {})
 
 
 def call_with(function: Function, arguments: Arguments) -> Any:

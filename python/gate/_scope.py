@@ -29,11 +29,11 @@ class Scope:
         """How many tool calls enclose the code that is running."""
         self.in_agent = in_agent
         """Whether a wrapped agent is further up the stack."""
-        self.cleared = cleared
-        """The inner layers of the call that was just admitted, which must not decide it again."""
+        self.cleared = tuple(map(id, cleared))
+        """The ids of the inner layers of the call that was just admitted, which must not decide it again."""
 
     def clears(self, layer: object) -> bool:
-        return any(layer is cleared for cleared in self.cleared)
+        return layer is not None and id(layer) in self.cleared
 
     def clearing(self, *layers: object) -> Scope:
         return Scope(self.monitor, self.state, self.depth, self.in_agent, layers)

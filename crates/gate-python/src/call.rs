@@ -90,7 +90,9 @@ impl ToolCall {
         let args = match args.cast_exact::<PyDict>() {
             _ if reader.foreign => {
                 let opaque = PyList::new(args.py(), reader.opaque)?;
-                let copy = copy_foreign(args, &opaque)?;
+                let copy = copy_foreign(args, &opaque).map_err(|error| {
+                    Unreadable::new(format!("cannot be copied, so they could change after the check ({error})"))
+                })?;
                 value = Reader::new().read(&copy)?;
                 Args::Foreign(copy.unbind(), opaque.unbind())
             }

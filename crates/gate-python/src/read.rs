@@ -172,7 +172,7 @@ impl<'py> Reader<'py> {
 }
 
 impl Unreadable {
-    fn new(cause: impl Into<String>) -> Self {
+    pub fn new(cause: impl Into<String>) -> Self {
         Self { path: Vec::new(), cause: cause.into() }
     }
 

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
+use serde_saphyr::granit_parser::Parser;
 use serde_saphyr::{RenderOptions, SnippetMode, Spanned, UserMessageFormatter};
 
 use super::problem::{Diagnostic, Place, PolicyError, Problem};
@@ -10,6 +11,7 @@ use crate::text::quote;
 use crate::value::Value;
 
 pub const MAX_POLICY_BYTES: usize = 16 << 20;
+const QUOTE_IT: &str = "put an expression in single quotes if it holds `: ` or starts with `!`";
 
 /// Looks up an environment variable.
 pub type Environment<'a> = &'a dyn Fn(&str) -> Option<String>;
@@ -33,13 +35,17 @@ impl Source {
         if text.len() > MAX_POLICY_BYTES {
             return Err(failure(None, format!("the policy is over {} MiB", MAX_POLICY_BYTES >> 20)).into());
         }
+        if let Some(line) = first_tag(text) {
+            let help = Some(QUOTE_IT.to_owned());
+            return Err(Diagnostic { help, ..failure(Some(line), "YAML reads this `!` as a tag".into()) }.into());
+        }
         let document = parse_yaml(text).map_err(|error| {
             let mut options = RenderOptions::new(&UserMessageFormatter);
             options.snippets = SnippetMode::Off;
             let line = error.location().map(|location| location.line());
             let written = line.and_then(|line| text.lines().nth(usize::try_from(line).ok()?.checked_sub(1)?));
             let is_rule = written.is_some_and(|text| text.contains(['(', '!', '?']));
-            let help = is_rule.then(|| "put an expression in single quotes if it holds `: ` or starts with `!`".into());
+            let help = is_rule.then(|| QUOTE_IT.to_owned());
             Diagnostic { help, ..failure(line, error.render_with_options(options)) }
         })?;
         Ok(Self { document, file: Some((name.to_owned(), text.to_owned())) })
@@ -62,9 +68,15 @@ impl Source {
     }
 }
 
+/// An unquoted `! args.forced` is a tag and a value. YAML would drop the tag, and so invert the rule.
+fn first_tag(text: &str) -> Option<u64> {
+    let mut events = Parser::new_from_str(text.trim_start_matches('\u{feff}')).map_while(Result::ok);
+    let (_, span) = events.find(|(event, _)| event.tag().is_some())?;
+    Some(span.tag_start.unwrap_or(span.start).line() as u64)
+}
+
 fn parse_yaml<T: serde::de::DeserializeOwned>(text: &str) -> Result<T, Box<serde_saphyr::Error>> {
-    // An unquoted `!called("x")` is a YAML tag. Read as a map it is refused; dropped, it would invert the rule.
-    let options = serde_saphyr::options! { strict_booleans: true, local_tags_as_maps: true };
+    let options = serde_saphyr::options! { strict_booleans: true };
     serde_saphyr::from_str_with_options(text, options).map_err(Box::new)
 }
 

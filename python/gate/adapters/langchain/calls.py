@@ -98,7 +98,8 @@ class EntryCall(BodyCall):
         key = next((key for key in ("input", "tool_input") if key in self._kwargs), None)
         if key and not self._args:
             self._args = (self._kwargs.pop(key),)
-        self._input = given = self._args[0] if self._args else None
+        self._input: Any = self._args[0] if self._args else None
+        given = self._input
         self._call_id = self._kwargs.get("tool_call_id")
         if self._is_tool_call():
             self._call_id, given = self._input["id"], self._input["args"]

@@ -17,7 +17,7 @@ from typing import Any
 
 from langchain_core.tools import BaseTool, StructuredTool, Tool
 
-from gate._functions import Function, call_with, guard
+from gate._functions import Function, call_with, guard, resolved_hints
 from gate._guard import refuse_outside_run
 from gate._monitor import GateMonitor
 from gate._scope import current
@@ -90,7 +90,7 @@ def _arm_future_subclasses() -> None:
     type.__setattr__(BaseTool, "__init_subclass__", classmethod(arming))
 
 
-def _arm_subclasses(parent: type[BaseTool]) -> None:
+def _arm_subclasses(parent: type) -> None:
     for kind in parent.__subclasses__():
         _arm(kind)
         _arm_subclasses(kind)
@@ -167,8 +167,9 @@ def _guard_method(name: str, method: Any, kind: type[calls.BodyCall]) -> Any:
 
 
 def _as_guard(wrapper: Function, original: Function) -> Function:
-    """LangChain reads the signature on every call, to know whether to pass `config` and `run_manager`."""
+    """LangChain reads the signature and hints on every call, to pass `config` and `run_manager`: resolve them once."""
     functools.update_wrapper(wrapper, original)
+    wrapper.__annotations__ = resolved_hints(original)
     vars(wrapper).update(_gate_guard=wrapper, __signature__=inspect.signature(original))
     return wrapper
 

@@ -1,0 +1,1 @@
+"""Benchmarks. Each figure is a ratio of contenders that take turns in one run."""

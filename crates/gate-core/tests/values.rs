@@ -1,0 +1,69 @@
+#![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
+
+use gate_core::value::Digest;
+use gate_core::{Map, Number, Value};
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+fn json(text: &str) -> Value {
+    serde_json::from_str(text).unwrap()
+}
+
+fn number(text: &str) -> Number {
+    text.parse().unwrap()
+}
+
+fn values() -> impl Strategy<Value = Value> {
+    let leaves = prop_oneof![
+        Just(Value::Null),
+        any::<bool>().prop_map(Value::Bool),
+        (0i64..3).prop_map(Value::from),
+        (0u8..5).prop_map(|halves| Value::from(f64::from(halves) / 2.0)),
+        "[a1]{0,2}".prop_map(|text| Value::from(text.as_str())),
+    ];
+    leaves.prop_recursive(2, 6, 2, |inner| {
+        let map = |entries: std::collections::BTreeMap<String, _>| {
+            Value::Map(Map::new(entries.into_iter().map(|(key, value)| (key.into(), value))).unwrap())
+        };
+        prop_oneof![
+            prop::collection::vec(inner.clone(), 0..3).prop_map(|items| Value::List(items.into())),
+            prop::collection::btree_map("[a1]", inner, 0..3).prop_map(map),
+        ]
+    })
+}
+
+#[test]
+fn the_digest_follows_its_stored_format() {
+    let encoded = b"\x01m\x02s\x01al\x02i\x01ns\x01bs\x02hi";
+    assert_eq!(Digest::of(&json(r#"{"b": "hi", "a": [1.0, null]}"#)).0, *blake3::hash(encoded).as_bytes());
+}
+
+#[test]
+fn a_long_value_is_digested_whole() {
+    let text = "x".repeat(100_000);
+    let encoded = [b"\x01l\x02s\xa0\x8d\x06", text.as_bytes(), b"t"].concat();
+    assert_eq!(Digest::of(&json(&format!(r#"["{text}", true]"#))).0, *blake3::hash(&encoded).as_bytes());
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 2000, ..ProptestConfig::default() })]
+
+    #[test]
+    fn digests_are_equal_exactly_when_values_are(a in values(), b in values()) {
+        prop_assert_eq!(Digest::of(&a) == Digest::of(&b), a == b);
+    }
+
+    #[test]
+    fn a_float_is_the_decimal_that_it_prints_as(float in prop::num::f64::NORMAL | prop::num::f64::ZERO) {
+        let decimal = Value::Number(number(&format!("{float:e}")));
+        prop_assert_eq!(&Value::from(float), &decimal);
+        prop_assert_eq!(Digest::of(&float.into()), Digest::of(&decimal));
+    }
+
+    #[test]
+    fn money_adds_and_orders_as_its_cents_do(a in -10_000_000i32..10_000_000, b in -10_000_000i32..10_000_000) {
+        let dollars = |cents: i32| Number::from_f64(f64::from(cents) / 100.0).unwrap();
+        prop_assert_eq!(dollars(a).checked_add(&dollars(b)), Some(dollars(a + b)));
+        prop_assert_eq!(dollars(a).cmp(&number(&format!("{b}e-2"))), a.cmp(&b));
+    }
+}

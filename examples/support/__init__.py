@@ -1,0 +1,1 @@
+"""A support agent on a SQLite shop."""
