@@ -30,6 +30,7 @@ class Line:
 
 class Order(pydantic.BaseModel):
     lines: list[Line]
+    _lock: object = pydantic.PrivateAttr(default_factory=threading.Lock)
     site: pydantic.HttpUrl = pydantic.HttpUrl("https://example.com/")
 
 

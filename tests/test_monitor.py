@@ -128,3 +128,20 @@ def test_importing_gate_loads_nothing_heavy():
     script = "import sys; before = set(sys.modules); import gate; print(*set(sys.modules) - before)"
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
     assert {name.split(".")[0] for name in loaded} <= {"gate", "contextvars", "_contextvars", "__future__"}
+
+
+def test_a_function_under_two_names_must_pass_as_both(ran):
+    guard = monitor(["alias"])
+    with guard.run():
+        assert refusal(guard.tool(recorder(guard, ran, "wire"), name="alias")).tool_name == "wire"
+    assert ran == []
+
+
+def test_a_deferred_result_is_checked_when_it_arrives():
+    guard = monitor(tools={"read": {"ensure": {"clean": 'result != "secret"'}}})
+    read = guard.tool(lambda text: asyncio.sleep(0, text), name="read")
+    with guard.run():
+        assert asyncio.run(read("fine")) == "fine"
+        assert refusal(asyncio.run, read("secret")).code == "POSTCONDITION_FAILED"
+    with pytest.raises(TypeError, match="generator"):
+        guard.tool(lambda: (yield), name="read")

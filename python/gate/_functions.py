@@ -7,13 +7,12 @@ from collections.abc import Callable, Collection
 from inspect import Parameter
 from typing import Any
 
-from gate._guard import GuardedCall, refuse_outside_run
+from gate._guard import Arguments, GuardedCall, refuse_outside_run
 from gate._monitor import GateMonitor
 from gate._native import ToolCall
 from gate._scope import current, entered
 
 Function = Callable[..., Any]
-Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 Proposal = tuple[ToolCall, Callable[[Any], Arguments]]
 """A call as the engine sees it, and the way from its checked arguments back to the function's."""
 
@@ -22,6 +21,8 @@ def guard_function(monitor: GateMonitor, function: Function, name: str | None, i
     name = name or getattr(function, "__name__", None)
     if not callable(function) or not name:
         raise TypeError("monitor.tool takes a function; name it with @monitor.tool(name=...)")
+    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        raise TypeError(f"{name} is a generator, so its output would leave unchecked; return a list")
     signature = Signature(function, ignore)
     guarded = guard(function, name, lambda: monitor, lambda args, kwargs: signature.propose(name, args, kwargs))
 
@@ -49,24 +50,24 @@ def guard(
         if scope is None:
             refuse_outside_run(owner(), name)
             return entered(None)
-        if scope.clears(guarded) or scope.clears(tool):
-            return entered(scope.clearing(*layers))
+        if scope.clears(name, guarded) or scope.clears(name, tool):
+            return entered(scope.inside(name, layers, deeper=0))
         action, restore = propose(args, kwargs)
-        return GuardedCall(scope, action, layers), lambda checked: call_with(function, restore(checked))
+        return GuardedCall(scope, action, layers), restore
 
     def guarded_sync(*args: Any, **kwargs: Any) -> Any:
         step = begin(args, kwargs)
         if isinstance(step, entered):
             with step:
                 return function(*args, **kwargs)
-        return step[0].run(step[1])
+        return step[0].run(function, step[1])
 
     async def guarded_async(*args: Any, **kwargs: Any) -> Any:
         step = begin(args, kwargs)
         if isinstance(step, entered):
             with step:
                 return await function(*args, **kwargs)
-        return await step[0].arun(step[1])
+        return await step[0].arun(function, step[1])
 
     is_async = inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
     guarded: Function = guarded_async if is_async else guarded_sync
@@ -78,10 +79,6 @@ def resolved_hints(function: Function) -> dict[str, Any]:
         return typing.get_type_hints(function, include_extras=True)
     except Exception:  # A hint can be any expression, and may name what only a type checker sees.
         return getattr(function, "__annotations__", {})
-
-
-def call_with(function: Function, arguments: Arguments) -> Any:
-    return function(*arguments[0], **arguments[1])
 
 
 class Signature:

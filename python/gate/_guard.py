@@ -1,12 +1,15 @@
 """The steps around a tool's body, shared by `@monitor.tool` and every adapter."""
 
 from collections.abc import Awaitable, Callable
-from typing import Any
+from types import CoroutineType
+from typing import Any, Protocol
 
 from gate._errors import Abort, blocked
 from gate._monitor import GateMonitor
 from gate._native import ToolCall, ValidationResult
 from gate._scope import Scope, current, guards_off
+
+Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 
 
 def refuse_outside_run(monitor: GateMonitor | None, tool_name: str) -> None:
@@ -15,37 +18,74 @@ def refuse_outside_run(monitor: GateMonitor | None, tool_name: str) -> None:
         raise blocked(verdict)
 
 
+class Silence(Protocol):
+    """Keeps what a tool's body does out of a framework's streams and callbacks while its result may be withheld."""
+
+    def __enter__(self) -> None: ...
+    def __exit__(self, *_: object) -> None: ...
+    def arguments(self, kwargs: dict[str, Any]) -> dict[str, Any]: ...
+    def finish(self, deliver: bool) -> None: ...
+
+
+silences: list[Callable[[], Silence]] = []
+"""Adapters add theirs when they are installed."""
+
+
 class GuardedCall:
     """One call, from its decision to its result. An adapter overrides how refusals and results look."""
 
-    __slots__ = ("_token", "action", "layers", "scope")
+    __slots__ = ("_silences", "_token", "action", "layers", "scope")
 
     def __init__(self, scope: Scope, action: ToolCall, layers: tuple[object, ...]) -> None:
         self.scope = scope
         self.action = action
         self.layers = layers
+        quiet = silences and scope.monitor._may_withhold(action.tool_name)
+        self._silences = [make() for make in silences] if quiet else ()
 
-    def run(self, body: Callable[[Any], Any]) -> Any:
-        """`body` takes the checked arguments."""
+    def run(self, body: Callable[..., Any], restore: Callable[[Any], Arguments]) -> Any:
+        """`restore` turns the checked arguments into the body's."""
         verdict = self._decide()
         if verdict:
             with self:
-                result = body(verdict.tool_args)
-            if verdict := self.settle(result):
+                result = self._dispatch(body, restore(verdict.tool_args))
+            if isinstance(result, CoroutineType):
+                return self._finish(result)
+            if verdict := self._check(result):
                 return result
             # Error reporters print the locals of every frame.
             del result
         return self._refuse(verdict)
 
-    async def arun(self, body: Callable[[Any], Awaitable[Any]]) -> Any:
+    async def arun(self, body: Callable[..., Awaitable[Any]], restore: Callable[[Any], Arguments]) -> Any:
         verdict = self._decide()
-        if verdict:
-            with self:
-                result = await body(verdict.tool_args)
-            if verdict := self.settle(result):
-                return result
-            del result
+        if not verdict:
+            return self._refuse(verdict)
+
+        async def start() -> Any:
+            return await self._dispatch(body, restore(verdict.tool_args))
+
+        return await self._finish(start())
+
+    async def _finish(self, running: Awaitable[Any]) -> Any:
+        with self:
+            result = await running
+        if verdict := self._check(result):
+            return result
+        del result
         return self._refuse(verdict)
+
+    def _dispatch(self, body: Callable[..., Any], arguments: Arguments) -> Any:
+        args, kwargs = arguments
+        for silence in self._silences:
+            kwargs = silence.arguments(kwargs)
+        return body(*args, **kwargs)
+
+    def _check(self, result: object) -> ValidationResult:
+        verdict = self.settle(result)
+        for silence in self._silences:
+            silence.finish(deliver=verdict.is_allowed)
+        return verdict
 
     def settle(self, result: object) -> ValidationResult:
         return self.scope.monitor.validate_result(self.action, result, self.scope.state)
@@ -64,16 +104,21 @@ class GuardedCall:
     def _refuse(self, verdict: ValidationResult) -> object:
         if self.scope.monitor.config._policy.tells_model and not verdict.ends_run:
             return self.as_result(verdict.message)
-        must_stop_agent = self.is_dispatched() or verdict.code in ("TOO_MANY_REFUSALS", "DEADLINE_PASSED")
+        # An enclosing tool could be retried, and would then repeat a withheld call's side effect.
+        could_repeat = verdict.post_execution and self.scope.depth > 0
+        must_stop_agent = self.is_dispatched() or could_repeat or verdict.ends_run
         if self.scope.in_agent and must_stop_agent and verdict.code != "RUN_ENDED":
             raise Abort(blocked(verdict))
         raise blocked(verdict)
 
     def __enter__(self) -> None:
-        scope = self.scope
-        self._token = current.set(Scope(scope.monitor, scope.state, scope.depth + 1, scope.in_agent, self.layers))
+        self._token = current.set(self.scope.inside(self.action.tool_name, self.layers))
+        for silence in self._silences:
+            silence.__enter__()
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        for silence in self._silences:
+            silence.__exit__()
         current.reset(self._token)
         # A cancelled or interrupted call may have had its effect, so its outcome stays unknown.
         if isinstance(error, Exception | Abort):

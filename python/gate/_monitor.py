@@ -72,12 +72,16 @@ class Run:
 
     def __enter__(self) -> AgentState:
         self._state = self._open_state()
-        self._entered = entered(Scope(self._monitor, self._state))
+        scope = Scope(self._monitor, self._state)
+        self._siblings: dict[str | None, AgentState] = {}
+        scope.siblings = self._siblings
+        self._entered = entered(scope)
         self._entered.__enter__()
         return self._state
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        end_run(self._state, error)
+        for state in (self._state, *self._siblings.values()):
+            end_run(state, error)
         self._entered.__exit__()
 
     async def __aenter__(self) -> AgentState:

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 class Scope:
-    __slots__ = ("cleared", "depth", "in_agent", "monitor", "state")
+    __slots__ = ("cleared", "depth", "in_agent", "monitor", "siblings", "state")
 
     def __init__(
         self,
@@ -29,14 +29,16 @@ class Scope:
         """How many tool calls enclose the code that is running."""
         self.in_agent = in_agent
         """Whether a wrapped agent is further up the stack."""
-        self.cleared = tuple(map(id, cleared))
-        """The ids of the inner layers of the call that was just admitted, which must not decide it again."""
+        self.cleared = cleared
+        """The call that was just admitted: its name, then the ids of inner layers that must not decide it again."""
+        self.siblings: dict[str | None, AgentState] | None = None
+        """In the host's own run: the runs that were opened beside it for other conversations, and end with it."""
 
-    def clears(self, layer: object) -> bool:
-        return layer is not None and id(layer) in self.cleared
+    def clears(self, name: str, layer: object) -> bool:
+        return layer is not None and id(layer) in self.cleared and self.cleared[0] == name
 
-    def clearing(self, *layers: object) -> Scope:
-        return Scope(self.monitor, self.state, self.depth, self.in_agent, layers)
+    def inside(self, name: str, layers: tuple[object, ...], deeper: int = 1) -> Scope:
+        return Scope(self.monitor, self.state, self.depth + deeper, self.in_agent, (name, *map(id, layers)))
 
 
 current: ContextVar[Scope | None] = ContextVar("gate_scope", default=None)
@@ -56,7 +58,12 @@ class entered:
         self._token = current.set(self._scope)
 
     def __exit__(self, *_: object) -> None:
-        current.reset(self._token)
+        try:
+            current.reset(self._token)
+        except ValueError:
+            raise RuntimeError(
+                "a run must begin and end in the thread or task that calls the agent: open it in the request's handler"
+            ) from None
 
 
 class unguarded(entered):

@@ -6,7 +6,7 @@ import datetime
 import ipaddress
 import sys
 from collections import deque
-from collections.abc import Iterable, Mapping, Set, ValuesView
+from collections.abc import Iterable, Iterator, Mapping, Set, ValuesView
 from decimal import Decimal
 from enum import Enum
 from pathlib import PurePath
@@ -83,4 +83,13 @@ def snapshot(args: object, opaque: Iterable[object]) -> object:
     """A deep copy that keeps the unreadable objects, such as connections, as they are."""
     if isinstance(args, Mapping):
         args = dict(args)
-    return copy.deepcopy(args, {id(kept): kept for kept in opaque})
+    return copy.deepcopy(args, {id(kept): kept for kept in (*opaque, *_private(args))})
+
+
+def _private(value: object) -> Iterator[object]:
+    """Pydantic's private attributes, which rules never see and which are often locks or clients."""
+    view = plain(value)
+    if isinstance(view, dict | list | tuple):
+        yield from (getattr(value, "__pydantic_private__", None) or {}).values()
+        for item in view.values() if isinstance(view, dict) else view:
+            yield from _private(item)

@@ -10,11 +10,12 @@ import pytest
 from agents import ASK, SMALL, answers, collect, handmade, one_node, payer, paying, prebuilt, secured
 from helpers import config, monitor, refusal
 from langchain.agents.middleware import AgentMiddleware, ToolRetryMiddleware
+from langchain_core.messages import ToolMessage
 from langchain_core.runnables import RunnableConfig, RunnableLambda
 from langchain_core.tools import BaseTool, StructuredTool, Tool, tool
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import InjectedState, ToolRuntime
-from langgraph.types import Send
+from langgraph.types import Command, Send
 
 import gate
 
@@ -118,8 +119,6 @@ def own_invoke(ran):
             raise NotImplementedError
 
         def invoke(self, input, config=None, **kwargs):
-            from langchain_core.messages import ToolMessage
-
             ran.append(input["args"]["amount"])
             return ToolMessage("paid", tool_call_id=input["id"])
 
@@ -260,3 +259,40 @@ def test_a_tools_own_exception_is_unchanged():
 def test_a_wrong_use_of_wrap_agent_says_what_to_do(call, error, says):
     with pytest.raises(error, match=says):
         call()
+
+
+def test_retrying_an_outer_tool_does_not_repeat_a_withheld_inner_call(ran):
+    outer = tool("outer", description="Pays.")(lambda: payer(ran).invoke({"amount": 5}))
+    graph = prebuilt([outer], [("outer", {})], middleware=[ToolRetryMiddleware(initial_delay=0)])
+    assert refusal(secured(graph, tools={"pay": {"ensure": {"never": "false"}}}).invoke, ASK).post_execution
+    assert ran == [5]
+
+
+def test_a_refusal_in_a_task_group_is_raised_as_itself(ran):
+    async def node(_):
+        async with asyncio.TaskGroup() as group:
+            call = {"type": "tool_call", "id": "1", "name": "pay", "args": {"amount": 900}}
+            group.create_task(payer(ran).ainvoke(call))
+
+    assert refusal(ENTRIES["ainvoke"], secured(one_node(node))).details["rule"] == "small"
+    assert ran == []
+
+
+def test_validation_cannot_hide_a_boolean_or_a_default(ran):
+    assert refusal(secured(prebuilt([payer(ran)], paying(True))).invoke, ASK).code == "INVALID_ARGUMENTS"
+    pay = StructuredTool(name="pay", args_schema={"properties": {}}, func=lambda amount=900: ran.append(amount))
+    assert refusal(secured(prebuilt([pay], [("pay", {})])).invoke, ASK).code == "PRECONDITION_FAILED"
+    assert ran == []
+
+
+@pytest.mark.parametrize("shape", [lambda message: message, lambda message: Command(update={"messages": [message]})])
+def test_a_tool_that_reports_an_error_was_not_called(shape):
+    @tool
+    def lookup(runtime: ToolRuntime):
+        """Fails politely."""
+        return shape(ToolMessage("not found", tool_call_id=runtime.tool_call_id, status="error"))
+
+    agent = secured(prebuilt([lookup], [("lookup", {})]))
+    with agent.monitor.run() as state:
+        agent.invoke(ASK)
+    assert (state.step_count, state.tool_history) == (1, [])

@@ -4,8 +4,8 @@ import asyncio
 import threading
 
 import pytest
-from agents import ASK, answers, collect, payer, paying, prebuilt, secured
-from helpers import refusal
+from agents import ASK, answers, collect, one_node, payer, paying, prebuilt, secured
+from helpers import monitor, refusal
 from langchain.agents import create_agent
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.runnables import RunnableConfig, RunnableLambda
@@ -16,6 +16,7 @@ from langgraph.prebuilt import ToolRuntime
 from langgraph.types import Command, interrupt
 
 from examples.scripted_model import ScriptedModel
+from gate import wrap_agent
 from gate.security.smart_contracts import BaseSmartContract, precondition
 
 ONCE = {"pay": {"require": {"once": 'count("pay") < 1'}}}
@@ -170,3 +171,26 @@ def test_a_withheld_result_reaches_no_stream_callback_or_checkpoint(on_block, wi
     assert heard.count(((), "custom", "top secret")) == (0 if withheld else 2)
     if not withheld:
         assert answers(agent.get_state(thread("1")).values)[0].artifact == "top secret"
+
+
+def test_each_conversation_in_an_enclosing_run_has_one_budget(ran):
+    agent = secured(prebuilt([payer(ran)], paying(5)), budget={"max_steps": 1}, on_block="tell_model")
+    with agent.monitor.run():
+        for config in (thread("a"), thread("b"), thread("b"), None, None, thread("a")):
+            agent.invoke(ASK, config)
+    assert ran == [5] * 3
+
+
+def test_a_stream_may_be_consumed_after_its_block(ran):
+    agent = secured(prebuilt([payer(ran)], paying(5)), tools={"pay": {"require": {"own": "context.user == 1"}}})
+    with agent.monitor.run(context={"user": 1}):
+        stream = agent.stream(ASK)
+    assert list(stream) and ran == [5]
+
+
+def test_a_guarded_function_in_a_node_is_quiet_too():
+    guard = monitor(tools={"read": {"ensure": {"never": "false"}}}, on_block="tell_model")
+    read = guard.tool(lambda: RunnableLambda(lambda _: "top secret").invoke(None), name="read")
+    agent = wrap_agent(one_node(lambda _: {"messages": [read()]}), "langgraph", monitor=guard)
+    heard = repr(collect(agent.astream_events(ASK)))
+    assert "withheld" in heard and "top secret" not in heard

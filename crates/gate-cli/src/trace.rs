@@ -19,7 +19,9 @@ pub struct Trace {
     #[serde(default)]
     pub id: Value,
     pub request: Option<SmolStr>,
+    #[serde(default, deserialize_with = "id")]
     pub conversation: Option<SmolStr>,
+    #[serde(default, deserialize_with = "id")]
     pub tenant_id: Option<SmolStr>,
     pub context: Option<Map>,
     pub steps: Vec<Step>,
@@ -48,6 +50,15 @@ impl Step {
 
     pub fn failed(&self) -> bool {
         !matches!(self.error, Value::Null | Value::Bool(false)) && self.error.as_str() != Some("")
+    }
+}
+
+fn id<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<SmolStr>, D::Error> {
+    match Value::deserialize(deserializer)? {
+        Value::Null => Ok(None),
+        Value::Text(text) => Ok(Some(text)),
+        Value::Number(number) => Ok(Some(number.to_string().into())),
+        other => Err(serde::de::Error::custom(format_args!("an id is text or a number, not {}", other.kind()))),
     }
 }
 

@@ -102,7 +102,7 @@ impl Monitor {
         };
         let options = RunOptions {
             request: request.map(Into::into).or(inherited.request),
-            conversation: conversation.map(Into::into).or(inherited.conversation),
+            conversation: inherited.conversation.or(conversation.map(Into::into)),
             tenant: tenant_id.map(Into::into).or(inherited.tenant),
             context,
             deadline: inherited.deadline,

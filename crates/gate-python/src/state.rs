@@ -49,8 +49,7 @@ impl AgentState {
     /// The tenant, context and deadline, for a run that starts inside this one.
     pub fn inherited(&self) -> RunOptions {
         let run = self.run();
-        let (request, conversation) = (run.info().request.clone(), run.info().conversation.clone());
-        RunOptions { request, conversation, deadline: run.deadline(), ..self.shared.options.clone() }
+        RunOptions { request: run.info().request.clone(), deadline: run.deadline(), ..self.shared.options.clone() }
     }
 
     pub fn keep(&self, action: &ToolCall, permit: Permit) {
@@ -129,25 +128,23 @@ impl AgentState {
     /// Gives an unused run the conversation and request that it was opened without. Says whether the run can now
     /// serve that conversation.
     fn _adopt(&self, conversation: Option<&str>, request: Option<&str>) -> PyResult<bool> {
-        let (run, known) = (self.run(), self.inherited());
+        let run = self.run();
+        let (info, named_by_host) = (run.info(), self.shared.options.conversation.is_some());
         let fills_gap = |known: &Option<_>, offered: Option<&str>| known.is_none() && offered.is_some();
-        if run.is_unused()
-            && !run.has_ended()
-            && (fills_gap(&known.conversation, conversation) || fills_gap(&known.request, request))
-        {
+        if run.is_unused() && (fills_gap(&info.conversation, conversation) || fills_gap(&info.request, request)) {
             let options = RunOptions {
-                conversation: known.conversation.clone().or(conversation.map(Into::into)),
-                request: known.request.clone().or(request.map(Into::into)),
-                ..known
+                conversation: info.conversation.clone().or(conversation.map(Into::into)),
+                request: info.request.clone().or(request.map(Into::into)),
+                ..self.inherited()
             };
             let adopted = start(&self.shared.monitor, options)?;
             *self.shared.run.lock() = adopted;
         }
-        let named_by_host = self.shared.options.conversation.is_some();
-        Ok(named_by_host
-            || run.has_ended()
-            || conversation.is_none()
-            || self.run().info().conversation.as_deref() == conversation)
+        Ok(named_by_host || self.run().info().conversation.as_deref() == conversation)
+    }
+
+    fn _has_ended(&self) -> bool {
+        self.run().has_ended()
     }
 
     fn _end(&self, phase: &str) -> PyResult<()> {

@@ -8,8 +8,9 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
 from typing import Any, Self, TypeVar
 
-from gate._errors import Abort, timed_out
+from gate._errors import Abort, ToolExecutionBlocked, timed_out
 from gate._monitor import GateMonitor, end_run, id_text
+from gate._native import AgentState
 from gate._scope import Scope, current, entered
 
 T = TypeVar("T")
@@ -41,19 +42,32 @@ class Invocation:
         depth = outer.depth if outer else 0
         # Inside a tool, the input was written by a model.
         request = None if depth else self._request
-        if outer and outer.monitor is self._monitor and (depth or outer.state._adopt(self._conversation, request)):
-            self._owns_run, state = False, outer.state
-        else:
-            parent = outer.state if outer else None
-            self._owns_run, state = True, self._monitor._open(request, self._conversation, None, None, parent)
-        self._is_outermost = self._owns_run or not (outer and outer.in_agent)
-        self.scope = Scope(self._monitor, state, depth, in_agent=True)
+        state = self._joinable(outer, request) if outer and outer.monitor is self._monitor else None
+        self._owns_run = state is None
+        self._is_outermost = not (outer and outer.in_agent)
+        self.scope = Scope(self._monitor, state or self._open(outer, request), depth, in_agent=True)
         return self
+
+    def _joinable(self, outer: Scope, request: str | None) -> AgentState | None:
+        if outer.siblings is None:
+            return outer.state if outer.depth or self._conversation in (None, outer.state.conversation) else None
+        if outer.state._has_ended():
+            return None
+        if outer.state._adopt(self._conversation, request):
+            return outer.state
+        return outer.siblings.get(self._conversation) or outer.siblings.setdefault(
+            self._conversation, self._open(outer, request)
+        )
+
+    def _open(self, outer: Scope | None, request: str | None) -> AgentState:
+        inherited = outer.state.conversation if outer and outer.in_agent else None
+        conversation = inherited if self._conversation is None else self._conversation
+        return self._monitor._open(request, conversation, None, None, outer.state if outer else None)
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if self._worker:
             self._worker.shutdown(wait=False)
-        refusal = error.refusal if isinstance(error, Abort) else None
+        refusal = _refusal(error)
         if self._owns_run:
             end_run(self.scope.state, refusal or error)
         if refusal and self._is_outermost:
@@ -117,3 +131,9 @@ class Invocation:
         else:
             with entered(self.scope):
                 close()
+
+
+def _refusal(error: BaseException | None) -> ToolExecutionBlocked | None:
+    if isinstance(error, BaseExceptionGroup):
+        return next(filter(None, map(_refusal, error.exceptions)), None)
+    return error.refusal if isinstance(error, Abort) else None

@@ -44,8 +44,10 @@ impl Source {
             options.snippets = SnippetMode::Off;
             let line = error.location().map(|location| location.line());
             let written = line.and_then(|line| text.lines().nth(usize::try_from(line).ok()?.checked_sub(1)?));
-            let is_rule = written.is_some_and(|text| text.contains(['(', '!', '?']));
-            let help = is_rule.then(|| QUOTE_IT.to_owned());
+            let help = match written.unwrap_or_default() {
+                _ if text.contains('\u{a0}') => Some("the file has no-break spaces; use plain ones".to_owned()),
+                written => written.contains(['(', '!', '?']).then(|| QUOTE_IT.to_owned()),
+            };
             Diagnostic { help, ..failure(line, error.render_with_options(options)) }
         })?;
         Ok(Self { document, file: Some((name.to_owned(), text.to_owned())) })

@@ -9,7 +9,8 @@ use crate::value::{Map, Value};
 const TABLE_ARGS: [&str; 4] = ["table", "tables", "table_name", "table_names"];
 const DATABASE_ARGS: [&str; 5] = ["database", "databases", "database_name", "db", "db_name"];
 /// An argument with one of these words in its name holds dotted text of some other kind.
-const OTHER_KINDS: &str = "assignee author attribute body branch class column columns domain event field fields file \
+const OTHER_KINDS: &str = "address assignee author attribute body branch city class company contact customer \
+    email location person recipient column columns domain event field fields file \
     filename files function handle host hostname key login message method metric model module owner package password \
     path paths property sort subject tag text title token user username users version";
 /// Endings of file and host names.
@@ -54,8 +55,16 @@ impl Scope {
     fn check_value(&self, key: &str, value: &Value, siblings: &Map, named: Option<&[String]>) -> Result<(), String> {
         match value {
             Value::List(items) => items.iter().try_for_each(|item| self.check_value(key, item, siblings, named)),
-            Value::Map(map) => self.check_args(map, named),
-            Value::Text(text) if is_url(text) => self.check_url(text),
+            // As in `table: {name: orders}`.
+            Value::Map(map) => {
+                let name = map.get("name").filter(|_| declares(key, named));
+                name.map_or(Ok(()), |name| self.check_value(key, name, map, named))?;
+                self.check_args(map, named)
+            }
+            Value::Bytes(bytes) => {
+                str::from_utf8(bytes).map_or(Ok(()), |text| self.check_value(key, &text.into(), siblings, named))
+            }
+            Value::Text(text) if is_url(text) || (key.ends_with("url") && text.contains("//")) => self.check_url(text),
             Value::Text(text) if self.databases.is_some() => self.check_name(key, text.trim(), siblings, named),
             _ => Ok(()),
         }
@@ -74,11 +83,7 @@ impl Scope {
     }
 
     fn check_name(&self, key: &str, text: &str, siblings: &Map, named: Option<&[String]>) -> Result<(), String> {
-        let declared = match named {
-            Some(named) => named.iter().any(|name| name == key),
-            None => TABLE_ARGS.contains(&key) || DATABASE_ARGS.contains(&key),
-        };
-        if !declared && (named.is_some() || !self.looks_like_table(key, text)) {
+        if !declares(key, named) && (named.is_some() || !self.looks_like_table(key, text)) {
             return Ok(());
         }
         let name = unquoted(text);
@@ -87,7 +92,9 @@ impl Scope {
         } else if let Some((database, rest)) = name.split_once('.') {
             // `database.table`, `database.schema.table` where it is listed so, or `database.table.column`.
             self.allows(Some(database), Some(rest))
-                || rest.split_once('.').is_some_and(|(table, _)| self.allows(Some(database), Some(table)))
+                || rest
+                    .split_once('.')
+                    .is_some_and(|(table, column)| is_identifier(column) && self.allows(Some(database), Some(table)))
         } else {
             let database = DATABASE_ARGS.iter().find_map(|key| siblings.get(key)?.as_str()).map(unquoted);
             self.allows(database.as_deref(), Some(&name))
@@ -120,15 +127,23 @@ impl Scope {
             return false;
         }
         let name = unquoted(text);
-        let is_identifier = |part: &str| {
-            part.starts_with(|c: char| c.is_alphabetic() || c == '_')
-                && part.chars().all(|c| c.is_alphanumeric() || matches!(c, '_' | '$'))
-        };
         let listed = |words: &str, word: &str| words.split(' ').any(|listed| listed == word);
         let (first, last) = (name.split('.').next(), name.rsplit('.').next().unwrap_or_default());
-        let other_kind = key.to_lowercase().split('_').any(|word| listed(OTHER_KINDS, word));
+        let other_kind = key == "name" || key.to_lowercase().split('_').any(|word| listed(OTHER_KINDS, word));
         name.split('.').all(is_identifier) && !listed(OTHER_ENDINGS, last) && (!other_kind || self.allows(first, None))
     }
+}
+
+fn declares(key: &str, named: Option<&[String]>) -> bool {
+    match named {
+        Some(named) => named.iter().any(|name| name == key),
+        None => TABLE_ARGS.contains(&key) || DATABASE_ARGS.contains(&key),
+    }
+}
+
+fn is_identifier(part: &str) -> bool {
+    part.starts_with(|c: char| c.is_alphabetic() || c == '_')
+        && part.chars().all(|c| c.is_alphanumeric() || matches!(c, '_' | '$'))
 }
 
 fn unquoted(name: &str) -> String {

@@ -2,17 +2,18 @@
 
 import functools
 import inspect
+from decimal import Decimal
 from typing import Any
 
 from langchain_core.messages import ToolMessage
+from langchain_core.messages.tool import ToolOutputMixin
 from langchain_core.tools import BaseTool, Tool
 from langchain_core.tools.base import _get_runnable_config_param, _is_injected_arg_type, get_all_basemodel_annotations
 
-from gate._functions import Arguments, Function, Proposal, Signature
-from gate._guard import GuardedCall
+from gate._functions import Function, Proposal, Signature
+from gate._guard import Arguments, GuardedCall
 from gate._native import ToolCall, ValidationResult
 from gate._scope import Scope
-from gate.adapters.langchain.quiet import Quiet
 
 
 def plumbing(function: Function, manager: str = "run_manager") -> frozenset[str]:
@@ -24,47 +25,53 @@ def plumbing(function: Function, manager: str = "run_manager") -> frozenset[str]
     return frozenset(name for name in names if name)
 
 
+_method_plumbing = functools.lru_cache(maxsize=4096)(plumbing)
+
+
 class BodyCall(GuardedCall):
     """A call of `_run` or `_arun`, whose arguments LangChain has validated."""
 
-    __slots__ = ("_args", "_call_id", "_kwargs", "_positions", "_quiet", "_tool")
+    __slots__ = ("_args", "_call_id", "_kwargs", "_positions", "_tool")
 
     def __init__(
         self,
         scope: Scope,
         tool: BaseTool,
-        call_id: str | None,
+        method: Function,
         args: tuple[Any, ...],
         kwargs: dict[str, Any],
-        plumbing: frozenset[str],
+        call_id: str | None = None,
+        raw: object = None,
     ) -> None:
         self._tool, self._call_id, self._args, self._kwargs = tool, call_id, args, kwargs
-        self._quiet = Quiet() if scope.monitor._may_withhold(tool.name) else None
         fields = vars(tool)
-        super().__init__(scope, self._propose(plumbing), (tool, fields.get("func"), fields.get("coroutine")))
+        super().__init__(scope, self._propose(method, raw), (tool, fields.get("func"), fields.get("coroutine")))
 
-    def _propose(self, plumbing: frozenset[str]) -> ToolCall:
-        injected = _injected(self._tool)
-        named = {key: value for key, value in self._kwargs.items() if key not in plumbing and key not in injected}
-        self._positions = _names(self._tool, len(self._args)) if self._args else []
-        return ToolCall(self._tool.name, named | dict(zip(self._positions, self._args, strict=True)))
+    def _propose(self, method: Function, raw: object) -> ToolCall:
+        tool, hidden, injected = self._tool, _method_plumbing(method), _injected(self._tool)
+        self._positions = _names(tool, len(self._args)) if self._args else []
+        named = self._kwargs | dict(zip(self._positions, self._args, strict=True))
+        if self._args or not isinstance(tool.args_schema, type):
+            named = _defaults(tool, method, len(self._args)) | named
+        named = {key: value for key, value in named.items() if key not in hidden and key not in injected}
+        for key, value in raw.items() if isinstance(raw, dict) else ():
+            # Validation would pass `true` on as 1.
+            if type(value) is bool and type(named.get(key)) in (int, float, Decimal):
+                return ToolCall._malformed(tool.name, f"args.{key} is a boolean, not a number")
+        return ToolCall(tool.name, named)
 
     def restore(self, checked: Any) -> Arguments:
-        args = tuple([checked.pop(name) for name in self._positions])
-        return args, (self._quiet.arguments(self._kwargs) if self._quiet else self._kwargs) | checked
+        if checked is None:
+            return self._args, self._kwargs
+        return tuple([checked.pop(name) for name in self._positions]), self._kwargs | checked
 
     def settle(self, result: object) -> ValidationResult:
         if self._has_artifact() and isinstance(result, tuple) and len(result) == 2:
             result = result[0]
-        if isinstance(result, ToolMessage):
-            if result.status == "error":
-                # The result is still checked, but the call has not succeeded.
-                self.scope.monitor.report_failure(self.action, self.scope.state)
-            result = result.content
-        verdict = super().settle(result)
-        if self._quiet:
-            self._quiet.finish(deliver=verdict.is_allowed)
-        return verdict
+        if _reports_error(result):
+            # The result is still checked, but the call has not succeeded.
+            self.scope.monitor.report_failure(self.action, self.scope.state)
+        return super().settle(result.content if isinstance(result, ToolMessage) else result)
 
     def as_result(self, refusal: str) -> object:
         message: object = refusal
@@ -78,27 +85,18 @@ class BodyCall(GuardedCall):
     def _has_artifact(self) -> bool:
         return self._tool.response_format == "content_and_artifact"
 
-    def __enter__(self) -> None:
-        super().__enter__()
-        if self._quiet:
-            self._quiet.__enter__()
-
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        if self._quiet:
-            self._quiet.__exit__()
-        super().__exit__(kind, error, traceback)
-
 
 class EntryCall(BodyCall):
     """A call of an `invoke` or `run` that does the work itself. Nothing validates its input."""
 
     __slots__ = ("_input",)
+    _input: Any
 
-    def _propose(self, plumbing: frozenset[str]) -> ToolCall:
+    def _propose(self, method: Function, raw: object) -> ToolCall:
         key = next((key for key in ("input", "tool_input") if key in self._kwargs), None)
         if key and not self._args:
             self._args = (self._kwargs.pop(key),)
-        self._input: Any = self._args[0] if self._args else None
+        self._input = next(iter(self._args), None)
         given = self._input
         self._call_id = self._kwargs.get("tool_call_id")
         if self._is_tool_call():
@@ -123,6 +121,22 @@ def propose_direct(tool: BaseTool, function: Function, args: tuple[Any, ...], kw
         (name,) = _names(tool, 1)
         return ToolCall(tool.name, {name: args[0]}), lambda checked: ((checked[name],), {})
     return Signature(function, _injected(tool) | plumbing(function, "callbacks")).propose(tool.name, args, kwargs)
+
+
+def _reports_error(result: object) -> bool:
+    update = getattr(result, "update", None) if isinstance(result, ToolOutputMixin) else None
+    messages = update.get("messages") if isinstance(update, dict) else None
+    last = messages[-1] if isinstance(messages, list) and messages else result
+    return isinstance(last, ToolMessage) and last.status == "error"
+
+
+def _defaults(tool: BaseTool, method: Function, positional: int) -> dict[str, Any]:
+    """Where no model validates the input, nothing has filled in the body's defaults."""
+    body = vars(tool).get("func") or vars(tool).get("coroutine")
+    parameters = list(inspect.signature(body or method).parameters.values())[positional + (body is None) :]
+    hidden = plumbing(body, "callbacks") if body else ()
+    by_keyword = (p for p in parameters if p.kind is not p.POSITIONAL_ONLY and p.name not in hidden)
+    return {p.name: p.default for p in by_keyword if p.default is not p.empty}
 
 
 def _names(tool: BaseTool, count: int) -> list[str]:

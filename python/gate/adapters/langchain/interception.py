@@ -17,16 +17,17 @@ from typing import Any
 
 from langchain_core.tools import BaseTool, StructuredTool, Tool
 
-from gate._functions import Function, call_with, guard, resolved_hints
-from gate._guard import refuse_outside_run
+from gate._functions import Function, guard, resolved_hints
+from gate._guard import refuse_outside_run, silences
 from gate._monitor import GateMonitor
 from gate._scope import current
 from gate.adapters.langchain import calls
+from gate.adapters.langchain.quiet import Quiet
 
 _BODIES = ("_run", "_arun")
 _ENTRIES = ("invoke", "ainvoke", "run", "arun")
 
-# The tool that `run` is dispatching and its call id, until a guard takes them.
+# The tool that `run` is dispatching with its call id and raw input, until a guard takes them.
 _dispatch: ContextVar[list[Any] | None] = ContextVar("gate_dispatch", default=None)
 # Tools with an admitted `_arun` under way. Many hand their `_run` to an executor, which loses the run.
 _awaiting: Counter[int] = Counter()
@@ -43,6 +44,7 @@ def install() -> None:
         _arm_subclasses(BaseTool)
         _arm_future_subclasses()
         _note_dispatches()
+        silences.append(Quiet)
 
 
 def mark(tool: BaseTool, monitor: GateMonitor) -> None:
@@ -57,20 +59,20 @@ def _owner(tool: BaseTool) -> GateMonitor | None:
 def _note_dispatches() -> None:
     run, arun = BaseTool.run, BaseTool.arun
 
-    def begin(tool: BaseTool, kwargs: dict[str, Any]) -> Any:
+    def begin(tool: BaseTool, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if not _is_guard(tool._run) or "_arun" in vars(tool):
             _arm_instance(tool)
-        return _dispatch.set([tool, kwargs.get("tool_call_id")])
+        return _dispatch.set([tool, kwargs.get("tool_call_id"), args[0] if args else None])
 
     def noting_run(tool: BaseTool, /, *args: Any, **kwargs: Any) -> Any:
-        token = begin(tool, kwargs)
+        token = begin(tool, args, kwargs)
         try:
             return run(tool, *args, **kwargs)
         finally:
             _dispatch.reset(token)
 
     async def noting_arun(tool: BaseTool, /, *args: Any, **kwargs: Any) -> Any:
-        token = begin(tool, kwargs)
+        token = begin(tool, args, kwargs)
         try:
             return await arun(tool, *args, **kwargs)
         finally:
@@ -91,6 +93,7 @@ def _arm_future_subclasses() -> None:
 
 
 def _arm_subclasses(parent: type) -> None:
+    kind: type
     for kind in parent.__subclasses__():
         _arm(kind)
         _arm_subclasses(kind)
@@ -128,7 +131,6 @@ def _delegates(entry: Any) -> bool:
 
 def _guard_method(name: str, method: Any, kind: type[calls.BodyCall]) -> Any:
     function = getattr(method, "__func__", method)
-    plumbing = calls.plumbing(function)
 
     def begin(tool: BaseTool, args: tuple[Any, ...], kwargs: dict[str, Any]) -> calls.BodyCall | None:
         scope, dispatch = current.get(), _dispatch.get()
@@ -139,15 +141,15 @@ def _guard_method(name: str, method: Any, kind: type[calls.BodyCall]) -> Any:
             return None
         if dispatch is not None and is_fresh:
             dispatch[0] = None
-            return kind(scope, tool, dispatch[1], args, kwargs, plumbing)
+            return kind(scope, tool, function, args, kwargs, *dispatch[1:])
         # `_arun` calls `_run`, and a subclass its parent's: all one call.
-        return None if scope.clears(tool) else kind(scope, tool, None, args, kwargs, plumbing)
+        return None if scope.clears(tool.name, tool) else kind(scope, tool, function, args, kwargs)
 
     def guarded(tool: BaseTool, /, *args: Any, **kwargs: Any) -> Any:
         body = method.__get__(tool, type(tool))
         if (call := begin(tool, args, kwargs)) is None:
             return body(*args, **kwargs)
-        return call.run(lambda checked: call_with(body, call.restore(checked)))
+        return call.run(body, call.restore)
 
     async def guarded_async(tool: BaseTool, /, *args: Any, **kwargs: Any) -> Any:
         body = method.__get__(tool, type(tool))
@@ -156,7 +158,7 @@ def _guard_method(name: str, method: Any, kind: type[calls.BodyCall]) -> Any:
         with _lock:
             _awaiting[id(tool)] += 1
         try:
-            return await call.arun(lambda checked: call_with(body, call.restore(checked)))
+            return await call.arun(body, call.restore)
         finally:
             with _lock:
                 _awaiting[id(tool)] -= 1
@@ -190,7 +192,7 @@ class _GuardedFunction:
             # Pydantic would take anything found on the class for the field's default.
             raise AttributeError(self._name)
         function, scope = vars(tool)[self._name], current.get()
-        if function is None or (scope.clears(tool) if scope else _owner(tool) is None):
+        if function is None or (scope.clears(tool.name, tool) if scope else _owner(tool) is None):
             return function  # type: ignore[no-any-return]
         propose = functools.partial(calls.propose_direct, tool, function)
         guarded = guard(function, tool.name, lambda: _owner(tool), propose, tool)
