@@ -3,7 +3,7 @@
 import importlib
 import sys
 
-SUITES = ["decisions", "wrapping", "sizes"]
+SUITES = ["decisions", "wrapping", "sizes", "contracts"]
 
 
 def main() -> int:

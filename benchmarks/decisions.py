@@ -19,7 +19,7 @@ POLICY: dict[str, Any] = {
                 "order_was_checked": 'called("lookup_order", {"order_id": args.order_id})',
             }
         },
-        "send_email": {"require": {"own_domain": 'args.to.endsWith("@example.com")'}},
+        "send_email": {"email": {"domains": ["example.com"]}},
     },
 }
 CALLS = 200

@@ -1,5 +1,7 @@
 """The steps around a tool's body, shared by `@monitor.tool` and every adapter."""
 
+import asyncio
+import logging
 from collections.abc import Awaitable, Callable
 from types import CoroutineType
 from typing import Any, Protocol
@@ -52,13 +54,16 @@ class GuardedCall:
             if isinstance(result, CoroutineType):
                 return self._finish(result)
             if verdict := self._check(result):
-                return result
+                return self.with_notice(result, verdict.notice) if verdict.notice else result
             # Error reporters print the locals of every frame.
             del result
         return self._refuse(verdict)
 
     async def arun(self, body: Callable[..., Awaitable[Any]], restore: Callable[[Any], Arguments]) -> Any:
-        verdict = self._decide()
+        if self.scope.monitor._may_block(self.action.tool_name):
+            verdict = await asyncio.to_thread(self._decide)
+        else:
+            verdict = self._decide()
         if not verdict:
             return self._refuse(verdict)
 
@@ -71,7 +76,7 @@ class GuardedCall:
         with self:
             result = await running
         if verdict := self._check(result):
-            return result
+            return self.with_notice(result, verdict.notice) if verdict.notice else result
         del result
         return self._refuse(verdict)
 
@@ -93,6 +98,13 @@ class GuardedCall:
     def as_result(self, refusal: str) -> object:
         """The refusal as the model gets it."""
         return refusal
+
+    def with_notice(self, result: Any, notice: str) -> object:
+        """The result, with what the model must be told about it. Data that code will read is left as it is."""
+        if isinstance(result, str):
+            return f"{result}\n{notice}"
+        logging.getLogger("gate").warning("%s: %s", self.action.tool_name, notice)
+        return result
 
     def is_dispatched(self) -> bool:
         """Whether the framework made the call, and so would catch what it raises."""

@@ -30,6 +30,7 @@ class GateMonitor(Monitor):
 
     def __init__(self, config: GateConfig) -> None:
         self.config = config
+        self.contract_registry._set_builtin = self._register
 
     def run(
         self,

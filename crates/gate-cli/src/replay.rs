@@ -91,8 +91,8 @@ pub fn run(args: &Args, out: &mut impl Write) -> Checked {
 
 /// An escalated step is approved once and goes on. A block, before or after the call, is what gets reported.
 fn decide(run: &Run, step: &Step) -> Result<Verdict, StateError> {
-    let call = step.call();
-    let mut decided = run.decide(&call);
+    let call = run.inspect(&step.call()).without_lookups();
+    let mut decided = run.decide_with(&call, Proposal::default());
     let first = decided.verdict.clone();
     if first.decision() == Decision::Escalate {
         decided = run.decide_with(&call, Proposal { approved: &first.findings, ..Proposal::default() });
@@ -117,7 +117,7 @@ impl StepReport {
             stage: finding.map(|finding| finding.stage.name()),
             code: finding.map(|finding| finding.code.name()),
             rule: finding.and_then(|finding| finding.rule.clone()),
-            reason: finding.map(|_| verdict.reason()),
+            reason: Some(verdict.reason()).filter(|reason| !reason.is_empty()),
             expected: step.expect.filter(|expected| *expected != decision),
         }
     }

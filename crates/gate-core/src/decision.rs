@@ -2,6 +2,7 @@
 
 use smol_str::SmolStr;
 
+use crate::builtin::{self, Inspection, Resolver};
 use crate::call::{Call, CallId, Outcome};
 use crate::policy::{Mode, Policy, ToolRules};
 use crate::stages::{contracts, dfa, history, privilege};
@@ -27,7 +28,9 @@ pub struct Facts<'a> {
     pub rules: &'a ToolRules,
     pub run: &'a RunInfo,
     pub view: &'a dyn View,
+    /// After any rewriting.
     pub call: &'a Call,
+    pub inspection: &'a Inspection,
     pub id: CallId,
     /// How many tool calls enclose this one.
     pub depth: u64,
@@ -40,7 +43,12 @@ pub struct Facts<'a> {
 pub type HostCheck<'a> = &'a mut dyn FnMut() -> Option<Finding>;
 
 /// Decides a call. `run` is moved on in place; the caller commits it together with the change.
-pub fn decide(facts: &Facts, run: &mut RunState, host: HostCheck) -> Result<(Verdict, Change), StateError> {
+pub fn decide(
+    facts: &Facts,
+    run: &mut RunState,
+    host: HostCheck,
+    resolve: Resolver,
+) -> Result<(Verdict, Change), StateError> {
     let mut verdict = Verdict::default();
     if let Err(stop) = run_stages(facts, run, host, &mut verdict) {
         match stop {
@@ -48,7 +56,15 @@ pub fn decide(facts: &Facts, run: &mut RunState, host: HostCheck) -> Result<(Ver
             Stop::State(error) => return Err(error),
         }
     }
+    if verdict.findings.is_empty()
+        && let Some(finding) = builtin::check_addresses(&facts.inspection.hosts, resolve)
+    {
+        verdict.passed = verdict.passed.iter().filter(|stage| *stage != finding.stage).collect();
+        verdict.findings.push(finding);
+    }
     verdict.observed = facts.policy.mode == Mode::Observe && !verdict.findings.is_empty();
+    verdict.notice =
+        facts.inspection.row_limit.map(|rows| format!("the query was rewritten to return at most {rows} rows"));
 
     let mut change = Change::default();
     if verdict.is_allowed() {
@@ -69,7 +85,10 @@ pub fn check_result(facts: &Facts, result: &Value, host: HostCheck) -> Verdict {
     }
     match contracts::check_result(facts, result).or_else(host) {
         Some(finding) => verdict.findings.push(finding),
-        None => verdict.passed.insert(Stage::Postcondition),
+        None => {
+            verdict.passed.insert(Stage::Postcondition);
+            verdict.notice = facts.inspection.row_limit.and_then(|rows| builtin::cut_notice(rows, result));
+        }
     }
     verdict.observed = facts.policy.mode == Mode::Observe && !verdict.findings.is_empty();
     verdict

@@ -4,6 +4,8 @@ use std::fmt;
 
 use url::{Host, Url};
 
+use crate::policy::{Place, Problem};
+
 /// `api.example.com`, `*.example.org`, `localhost:8000` or `https://api.example.com/v1`.
 #[derive(Debug)]
 pub struct Endpoint {
@@ -15,33 +17,54 @@ pub struct Endpoint {
 }
 
 #[derive(Debug)]
-enum Hosts {
+pub enum Hosts {
     Any,
     Below(String),
     Only(String),
 }
 
-impl Endpoint {
+impl Hosts {
     pub fn parse(written: &str) -> Result<Self, String> {
-        let (scheme, rest) = match written.split_once("://") {
-            Some((scheme, rest)) => (Some(scheme.to_ascii_lowercase()), rest),
-            None => (None, written),
-        };
-        let (authority, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
-        let (host, port) = match authority.rsplit_once(':') {
-            Some((host, port)) if !port.ends_with(']') => (host, Some(port.parse().map_err(|_| "invalid port")?)),
-            _ => (authority, None),
-        };
         let normal = |host: &str| match Host::parse(host) {
             _ if host.contains('*') => Err("`*` can only stand first, as in `*.example.com`".to_owned()),
             Ok(host) => Ok(host.to_string().trim_end_matches('.').to_owned()),
             Err(error) => Err(error.to_string()),
         };
-        let hosts = match host.strip_prefix("*.") {
-            _ if host == "*" => Hosts::Any,
-            Some(parent) => Hosts::Below(format!(".{}", normal(parent)?)),
-            None => Hosts::Only(normal(host)?),
+        Ok(match written.strip_prefix("*.") {
+            _ if written == "*" => Self::Any,
+            Some(parent) => Self::Below(format!(".{}", normal(parent)?)),
+            None => Self::Only(normal(written)?),
+        })
+    }
+
+    pub fn contains(&self, host: &str) -> bool {
+        match self {
+            Self::Any => true,
+            Self::Below(suffix) => host.ends_with(suffix),
+            Self::Only(only) => host == only,
+        }
+    }
+}
+
+impl Endpoint {
+    pub fn parse_all(written: &[String], place: &Place) -> Result<Vec<Self>, Problem> {
+        let parse = |(n, text): (usize, &String)| Self::parse(text).map_err(|cause| place.join(n).problem(cause));
+        written.iter().enumerate().map(parse).collect()
+    }
+
+    fn parse(written: &str) -> Result<Self, String> {
+        let (scheme, rest) = match written.split_once("://") {
+            Some((scheme, rest)) => (Some(scheme.to_ascii_lowercase()), rest),
+            None => (None, written),
         };
+        let (authority, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
+        let bracketed = authority.parse::<std::net::Ipv6Addr>().map(|address| format!("[{address}]"));
+        let authority = bracketed.as_deref().unwrap_or(authority);
+        let (host, port) = match authority.rsplit_once(':') {
+            Some((host, port)) if !port.ends_with(']') => (host, Some(port.parse().map_err(|_| "invalid port")?)),
+            _ => (authority, None),
+        };
+        let hosts = Hosts::parse(host)?;
         let path = path.strip_suffix("/*").unwrap_or(path).trim_end_matches('/');
         if path.contains(['*', '?', '#']) {
             return Err("a path is a plain prefix, without `*`, `?` or `#`".to_owned());
@@ -53,18 +76,15 @@ impl Endpoint {
 
     pub fn matches(&self, url: &Url) -> bool {
         let Some(host) = url.host_str() else { return false };
-        self.matches_host(host.strip_suffix('.').unwrap_or(host))
+        self.hosts.contains(host.strip_suffix('.').unwrap_or(host))
             && self.scheme.as_ref().is_none_or(|scheme| scheme == url.scheme())
             && self.port.is_none_or(|port| url.port_or_known_default() == Some(port))
             && (self.path.is_empty() || self.matches_path(url.path()))
     }
 
-    fn matches_host(&self, host: &str) -> bool {
-        match &self.hosts {
-            Hosts::Any => true,
-            Hosts::Below(suffix) => host.ends_with(suffix),
-            Hosts::Only(only) => host == only,
-        }
+    /// Whether it names its hosts, as `*` does not.
+    pub fn names_hosts(&self) -> bool {
+        !matches!(self.hosts, Hosts::Any)
     }
 
     fn matches_path(&self, path: &str) -> bool {
@@ -91,8 +111,25 @@ pub fn parse_url(text: &str) -> Result<Url, String> {
     let authority = text.get(url.scheme().len()..).and_then(|rest| rest.strip_prefix("://"));
     let authority = authority.and_then(|rest| rest.split(['/', '?', '#']).next()).unwrap_or_default();
     let unclear = |c: char| matches!(c, '\\' | '%' | '@') || c.is_whitespace();
-    if authority.is_empty() || authority.contains(unclear) || text.contains(char::is_control) {
-        return Err("clients could read different hosts in it; write it as scheme://host/path".to_owned());
+    let host = authority.split(':').next().unwrap_or_default();
+    let is_plain = authority.starts_with('[') || plain_host(host).is_some();
+    if !is_plain || authority.contains(unclear) || text.contains(char::is_control) {
+        return Err(
+            "clients could read different hosts in it; write scheme://host/path, with the host in its usual spelling"
+                .to_owned(),
+        );
     }
     Ok(url)
+}
+
+/// The host in ASCII, if it is written in a way that every client reads alike: not `0177.1`, nor in wide letters.
+pub fn plain_host(written: &str) -> Option<String> {
+    // The two versions of IDNA map these to different names.
+    const DEVIATIONS: [char; 5] = ['\u{df}', '\u{1e9e}', '\u{3c2}', '\u{200c}', '\u{200d}'];
+    let ascii = Host::parse(written).ok()?.to_string();
+    let is_plain = ascii.eq_ignore_ascii_case(written)
+        || (!ascii.eq_ignore_ascii_case(&written.to_lowercase())
+            && !written.contains(DEVIATIONS)
+            && url::quirks::domain_to_unicode(&ascii) == written.to_lowercase());
+    is_plain.then_some(ascii)
 }

@@ -4,10 +4,13 @@
 //! [`Change`], and [`settle`] does the same for the call's outcome. Nothing here does I/O, reads a clock or commits:
 //! that is `gate-runtime`'s work.
 
+pub mod builtin;
 mod call;
 mod decision;
+pub mod detect;
 mod endpoint;
 mod expr;
+mod files;
 pub mod policy;
 mod stages;
 pub mod state;
@@ -17,6 +20,7 @@ mod verdict;
 
 pub use call::{Call, CallId, Outcome};
 pub use decision::{Facts, HostCheck, RunInfo, check_result, decide, settle};
+pub use files::Files;
 pub use policy::{Policy, PolicyError};
 pub use state::{Change, StateError, View};
 pub use value::{Map, Number, Value};

@@ -18,6 +18,8 @@ pub struct Verdict {
     pub observed: bool,
     /// The run takes no more calls, so the refusal must reach the host and not the model.
     pub ends_run: bool,
+    /// On a call, how it was rewritten; on a result, what the model must be told with it.
+    pub notice: Option<String>,
 }
 
 impl Verdict {
@@ -47,6 +49,9 @@ impl Verdict {
     }
 
     pub fn reason(&self) -> String {
+        if let (true, Some(notice)) = (self.findings.is_empty(), &self.notice) {
+            return notice.clone();
+        }
         self.findings.iter().map(|finding| finding.reason.as_str()).collect::<Vec<_>>().join("; ")
     }
 

@@ -83,6 +83,15 @@ impl ToolCall {
 }
 
 impl ToolCall {
+    /// The same Python arguments, but for those that the engine changed.
+    pub fn rewritten_as<'py>(&self, py: Python<'py>, call: &Call) -> PyResult<Bound<'py, Self>> {
+        let args = self.tool_args(py)?;
+        for (key, value) in call.args().iter().filter(|(key, value)| self.call.args().get(key) != Some(value)) {
+            args.set_item(key.as_str(), write::value(py, value)?)?;
+        }
+        Bound::new(py, Self::new(&PyString::new(py, call.tool()), Some(&args)))
+    }
+
     fn read(name: &str, args: &Bound<'_, PyAny>) -> Result<Self, Unreadable> {
         let mut reader = Reader::new();
         let mut value = reader.read(args)?;

@@ -10,6 +10,10 @@ mod write;
 
 use pyo3::prelude::*;
 
+/// Parsers make many small allocations.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 #[pymodule]
 mod _native {
     use std::ffi::OsString;
@@ -20,13 +24,17 @@ mod _native {
     use crate::{
         call::ToolCall,
         monitor::Monitor,
-        policy::{Policy, PolicyError},
+        policy::{Builtin, Policy, PolicyError},
         state::{AgentState, ToolHistory},
         verdict::ValidationResult,
     };
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+    /// Each tool that has a contract by default, with that contract's key in a policy.
+    #[pymodule_export]
+    const DEFAULT_CONTRACTS: [(&str, &str); 5] = gate_core::builtin::DEFAULTS;
 
     /// Runs the `gate` program and returns its exit code.
     #[pyfunction]

@@ -1,5 +1,6 @@
 //! The native half of `GateMonitor`. The two hot calls never pass through Python code.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use gate_core::policy::Mode;
@@ -12,10 +13,13 @@ use pyo3::types::{PyDict, PyList};
 use pyo3::{PyTraverseError, PyVisit, intern};
 
 use crate::call::ToolCall;
-use crate::policy::Policy;
+use crate::policy::{Builtin, Policy};
 use crate::read::{self, Reader};
 use crate::state::{AgentState, unavailable};
 use crate::verdict::ValidationResult;
+
+/// Above this, parsing takes long enough to be worth letting other threads run.
+const LARGE_ARGS_BYTES: usize = 16 << 10;
 
 #[pyclass(frozen, subclass, module = "gate._native")]
 pub struct Monitor {
@@ -49,10 +53,15 @@ impl Monitor {
     ) -> PyResult<ValidationResult> {
         let (py, call) = (action.py(), action.get());
         let run = self.own(state.get())?.run();
+        let is_large = call.call.args().size() > LARGE_ARGS_BYTES;
+        let inspected = if is_large { py.detach(|| run.inspect(&call.call)) } else { run.inspect(&call.call) };
+        let action = &inspected.rewritten().map_or_else(|| Ok(action.clone()), |new| call.rewritten_as(py, new))?;
+
         let watched = !self.composed.bind(py).is_empty() || self.has_contract(py, call.call.tool())?;
         let ask = || self.contract_registry.bind(py).call_method1(intern!(py, "_check_call"), (action, state));
         let decided = with_host(watched.then_some(ask), Stage::Contracts, |host| {
-            run.decide_with(&call.call, Proposal { depth, host: host.map(|host| host as _), ..Proposal::default() })
+            let (host, resolver) = (host.map(|host| host as _), &mut |name: &str| resolve(py, name));
+            run.decide_with(&inspected, Proposal { depth, host, resolver: Some(resolver), ..Proposal::default() })
         })?;
         if let Some(permit) = decided.permit {
             state.get().keep(call, permit);
@@ -117,6 +126,14 @@ impl Monitor {
         let verdict = Verdict::refusal(Finding::new(Stage::Guard, Code::NoRun, reason));
         let verdict = Verdict { observed: self.engine.policy().mode == Mode::Observe, ends_run: true, ..verdict };
         report(ValidationResult::new(verdict, &action), action.py())
+    }
+
+    fn _register(&self, tool_name: &str, contract: Option<&Builtin>) {
+        self.engine.register(tool_name, contract.map(|contract| contract.0.clone()));
+    }
+
+    fn _may_block(&self, tool_name: &str) -> bool {
+        self.engine.may_block(tool_name)
     }
 
     fn _may_withhold(&self, py: Python<'_>, tool_name: &str) -> PyResult<bool> {
@@ -188,4 +205,13 @@ fn report(result: ValidationResult, py: Python<'_>) -> PyResult<ValidationResult
         logger.call_method1("warning", ("Observed, not enforced: %s", message))?;
     }
     Ok(result)
+}
+
+/// Python's own resolver, which is the one that the tool's client will use.
+fn resolve(py: Python<'_>, name: &str) -> Result<Vec<IpAddr>, String> {
+    let look_up = || -> PyResult<Vec<IpAddr>> {
+        let found = py.import("socket")?.call_method1("getaddrinfo", (name, py.None()))?;
+        found.try_iter()?.map(|entry| Ok(entry?.get_item(4)?.get_item(0)?.extract::<String>()?.parse()?)).collect()
+    };
+    look_up().map_err(|error| printable(&error.value(py).to_string()))
 }

@@ -27,8 +27,7 @@ impl Policy {
 
     #[staticmethod]
     fn from_dict(settings: &Bound<'_, PyAny>) -> PyResult<Self> {
-        let document = Reader::new().read(settings).map_err(|error| to_python(error.describe("policy")))?;
-        Self::compile(Source::from_value(document))
+        Self::compile(source(settings)?)
     }
 
     /// The policy as written.
@@ -40,6 +39,23 @@ impl Policy {
     fn tells_model(&self) -> bool {
         self.compiled.on_block == OnBlock::TellModel
     }
+}
+
+/// A compiled built-in contract, for a registry.
+#[pyclass(frozen, module = "gate._native")]
+pub struct Builtin(pub Arc<gate_core::builtin::Builtin>);
+
+#[pymethods]
+impl Builtin {
+    #[new]
+    fn new(settings: &Bound<'_, PyAny>) -> PyResult<Self> {
+        gate_core::Policy::compile_builtin(&source(settings)?).map(Self).map_err(to_python)
+    }
+}
+
+fn source(settings: &Bound<'_, PyAny>) -> PyResult<Source> {
+    let document = Reader::new().read(settings).map_err(|error| to_python(error.describe("policy")))?;
+    Ok(gate_runtime::policy_from_value(document))
 }
 
 impl Policy {

@@ -62,6 +62,12 @@ impl ValidationResult {
         self.verdict.message(self.tool_name())
     }
 
+    /// On a call, how it was rewritten; on a result, what the model must be told with it.
+    #[getter]
+    fn notice(&self) -> Option<&str> {
+        self.verdict.notice.as_deref()
+    }
+
     #[getter]
     fn code(&self) -> Option<&'static str> {
         self.verdict.findings.first().map(|finding| finding.code.name())
@@ -82,6 +88,9 @@ impl ValidationResult {
         let details = PyDict::new(py);
         if let Some(id) = self.id {
             details.set_item("call_id", id.to_string())?;
+        }
+        if let Some(notice) = self.notice() {
+            details.set_item("notice", notice)?;
         }
         let Some(first) = self.verdict.findings.first() else { return Ok(details) };
         details.set_item("stage", first.stage.name())?;

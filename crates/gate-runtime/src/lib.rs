@@ -20,9 +20,10 @@ mod load;
 mod monitor;
 mod run;
 pub mod store;
+mod system;
 
 pub use gate_core::policy::Source;
 pub use gate_core::{Call, Decision, Map, Policy, PolicyError, Value, Verdict};
-pub use load::{compile, read_policy};
+pub use load::{compile, policy_from_value, read_policy};
 pub use monitor::{Monitor, RunError, RunOptions};
-pub use run::{Decided, Permit, Proposal, Run};
+pub use run::{Decided, Inspected, Permit, Proposal, Run};

@@ -3,7 +3,10 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use foldhash::HashMap;
+use gate_core::builtin::Builtin;
 use gate_core::{Map, Policy, RunInfo, StateError};
+use parking_lot::RwLock;
 use smol_str::SmolStr;
 
 use crate::run::Run;
@@ -13,8 +16,14 @@ const MAX_ID_BYTES: usize = 1024;
 
 /// Serves any number of concurrent runs.
 pub struct Monitor {
-    policy: Arc<Policy>,
+    rulebook: Arc<Rulebook>,
     store: Box<dyn Store>,
+}
+
+/// The policy, with the host's changes to its default contracts.
+pub(crate) struct Rulebook {
+    pub policy: Arc<Policy>,
+    pub registered: RwLock<HashMap<SmolStr, Option<Arc<Builtin>>>>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -45,11 +54,22 @@ impl Monitor {
     }
 
     pub fn with_store(policy: Arc<Policy>, store: Box<dyn Store>) -> Self {
-        Self { policy, store }
+        Self { rulebook: Arc::new(Rulebook { policy, registered: RwLock::default() }), store }
     }
 
     pub fn policy(&self) -> &Policy {
-        &self.policy
+        &self.rulebook.policy
+    }
+
+    /// Replaces or removes the tool's default contract. What the policy says about the tool still applies.
+    pub fn register(&self, tool: &str, contract: Option<Arc<Builtin>>) {
+        self.rulebook.registered.write().insert(tool.into(), contract);
+    }
+
+    /// Whether deciding a call of the tool can wait on the network.
+    pub fn may_block(&self, tool: &str) -> bool {
+        let (rules, registered) = (self.policy().rules(tool), self.rulebook.registered.read());
+        rules.builtins(registered.get(tool)).any(|builtin| builtin.key == "http")
     }
 
     pub fn run(&self, options: RunOptions) -> Result<Run, RunError> {
@@ -60,15 +80,15 @@ impl Monitor {
             None => Box::new(Records::default()),
         };
         let id = getrandom::u64().map_err(|error| StateError(format!("no random run id: {error}")))?;
-        let deadline = self.policy.timeout.map(|timeout| Instant::now() + timeout).into_iter().chain(deadline).min();
-        Ok(Run::new(self.policy.clone(), RunInfo { id, tenant, conversation, request, context }, records, deadline))
+        let deadline = self.policy().timeout.map(|timeout| Instant::now() + timeout).into_iter().chain(deadline).min();
+        Ok(Run::new(self.rulebook.clone(), RunInfo { id, tenant, conversation, request, context }, records, deadline))
     }
 
     fn tenant(&self, named: Option<SmolStr>) -> Result<SmolStr, RunError> {
         match named {
             Some(tenant) => valid_id(&tenant).cloned(),
-            None if self.policy.require_tenant => Err(RunError::NoTenant),
-            None => Ok(self.policy.tenant_id.clone()),
+            None if self.policy().require_tenant => Err(RunError::NoTenant),
+            None => Ok(self.policy().tenant_id.clone()),
         }
     }
 }

@@ -5,20 +5,23 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Instant;
 
+use foldhash::HashMap;
+use gate_core::builtin::{self, Inspection, Resolver};
 use gate_core::policy::{Mode, ToolRules};
 use gate_core::state::{Key, Phase, Record, RunState};
 use gate_core::{
-    Call, CallId, Change, Code, Facts, Finding, HostCheck, Outcome, Policy, RunInfo, Stage, StateError, Value, Verdict,
-    View,
+    Call, CallId, Change, Code, Facts, Finding, HostCheck, Outcome, RunInfo, Stage, StateError, Value, Verdict, View,
 };
 use parking_lot::Mutex;
 
 use crate::host::{self, Memo};
+use crate::monitor::Rulebook;
 use crate::store::Conversation;
+use crate::system::{self, LocalFiles};
 
 /// Any number of threads may share a run. It ends when it is dropped, if not before.
 pub struct Run {
-    policy: Arc<Policy>,
+    rulebook: Arc<Rulebook>,
     info: RunInfo,
     records: Box<dyn Conversation>,
     deadline: Option<Instant>,
@@ -31,14 +34,38 @@ pub struct Run {
 #[derive(Debug)]
 pub struct Permit {
     id: CallId,
-    call: Call,
-    rules: Arc<ToolRules>,
+    inspected: Inspected,
 }
 
 impl Permit {
     /// What to dispatch.
     pub fn call(&self) -> &Call {
-        &self.call
+        self.inspected.call()
+    }
+}
+
+/// A call that the built-in contracts have seen.
+#[derive(Clone, Debug)]
+pub struct Inspected {
+    proposed: Call,
+    inspection: Inspection,
+    rules: Arc<ToolRules>,
+}
+
+impl Inspected {
+    /// What would be dispatched.
+    pub fn call(&self) -> &Call {
+        self.rewritten().unwrap_or(&self.proposed)
+    }
+
+    pub fn rewritten(&self) -> Option<&Call> {
+        self.inspection.rewritten.as_ref()
+    }
+
+    /// For replay, which must not tell a name server what a recording holds.
+    pub fn without_lookups(mut self) -> Self {
+        self.inspection.hosts.clear();
+        self
     }
 }
 
@@ -58,32 +85,48 @@ pub struct Proposal<'a> {
     pub approved: &'a [Finding],
     /// Runs with no lock held, and may call back into the run.
     pub host: Option<HostCheck<'a>>,
+    /// In place of the system's.
+    pub resolver: Option<Resolver<'a>>,
 }
 
 impl Run {
     pub(crate) fn new(
-        policy: Arc<Policy>,
+        rulebook: Arc<Rulebook>,
         info: RunInfo,
         records: Box<dyn Conversation>,
         deadline: Option<Instant>,
     ) -> Self {
-        Self { policy, info, records, deadline, calls: AtomicU64::new(0), ended: Mutex::new(None) }
+        Self { rulebook, info, records, deadline, calls: AtomicU64::new(0), ended: Mutex::new(None) }
     }
 
     pub fn decide(&self, call: &Call) -> Decided {
-        self.decide_with(call, Proposal::default())
+        self.decide_with(&self.inspect(call), Proposal::default())
+    }
+
+    /// Runs the built-in contracts. It reads no state, and can take a while on a large argument.
+    pub fn inspect(&self, call: &Call) -> Inspected {
+        let Rulebook { policy, registered } = &*self.rulebook;
+        let (rules, registered) = (policy.rules(call.tool()), registered.read().get(call.tool()).cloned());
+        let inspect = || builtin::inspect(policy, &rules, registered.as_ref(), call, &LocalFiles);
+        let inspection = catch_unwind(AssertUnwindSafe(inspect))
+            .unwrap_or_else(|_| Inspection { findings: vec![internal_error()], ..Inspection::default() });
+        Inspected { proposed: call.clone(), inspection, rules }
     }
 
     /// Decides the call and, if it is allowed, charges it in the same step.
-    pub fn decide_with(&self, call: &Call, proposal: Proposal) -> Decided {
-        let ticket = self.ticket(call);
-        let mut host = Memo::new(proposal.host);
+    pub fn decide_with(&self, inspected: &Inspected, proposal: Proposal) -> Decided {
+        let Proposal { depth, approved, host, mut resolver } = proposal;
+        let (ticket, mut host) = (self.ticket(inspected.clone()), Memo::new(host));
+        let mut addresses = HashMap::default();
+        let mut resolve = |name: &str| {
+            let look_up = || resolver.as_mut().map_or_else(|| system::resolve(name), |resolver| resolver(name));
+            addresses.entry(name.to_owned()).or_insert_with(look_up).clone()
+        };
         let verdict = self.fail_closed(|| {
             self.transact(|version, state| {
                 let past_deadline = self.deadline.is_some_and(|deadline| Instant::now() >= deadline);
-                let (depth, approved) = (proposal.depth, proposal.approved);
                 let facts = Facts { depth, approved, past_deadline, ..self.facts(&ticket) };
-                gate_core::decide(&facts, state, &mut || host.ask(self.info.id, version))
+                gate_core::decide(&facts, state, &mut || host.ask(self.info.id, version), &mut resolve)
             })
         });
         Decided { id: ticket.id, permit: verdict.is_allowed().then_some(ticket), verdict }
@@ -108,7 +151,7 @@ impl Run {
 
     /// Checks a result of a call that was never admitted. Nothing is recorded: such a call earns no trust.
     pub fn check_only(&self, call: &Call, result: &Value, host: Option<HostCheck>) -> Verdict {
-        let (ticket, mut host) = (self.ticket(call), Memo::new(host));
+        let (ticket, mut host) = (self.ticket(self.inspect(call)), Memo::new(host));
         self.fail_closed(|| {
             Ok(gate_core::check_result(&self.facts(&ticket), result, &mut || host.ask(self.info.id, 0)))
         })
@@ -211,27 +254,42 @@ impl Run {
         let finding = match catch_unwind(AssertUnwindSafe(decide)) {
             Ok(Ok(verdict)) => return verdict,
             Ok(Err(error)) => Finding::new(Stage::Guard, Code::StateUnavailable, error.0),
-            // A panic's message could quote a result.
-            Err(_) => Finding::new(Stage::Guard, Code::InternalError, "GATE failed while deciding; please report this"),
+            Err(_) => internal_error(),
         };
-        Verdict { observed: self.policy.mode == Mode::Observe, ..Verdict::refusal(finding) }
+        Verdict { observed: self.rulebook.policy.mode == Mode::Observe, ..Verdict::refusal(finding) }
     }
 
     /// A permit that has not been earned yet. It never leaves this module unless the call is allowed.
-    fn ticket(&self, call: &Call) -> Permit {
+    fn ticket(&self, inspected: Inspected) -> Permit {
         let id = CallId(self.info.id.wrapping_add(self.calls.fetch_add(1, Ordering::SeqCst)));
-        Permit { id, call: call.clone(), rules: self.policy.rules(call.tool()) }
+        Permit { id, inspected }
     }
 
     fn facts<'a>(&'a self, permit: &'a Permit) -> Facts<'a> {
-        let Permit { id, call, rules } = permit;
-        let (policy, run, view) = (&*self.policy, &self.info, self.view());
-        Facts { policy, rules, run, view, call, id: *id, depth: 0, past_deadline: false, approved: &[] }
+        let (call, Inspected { inspection, rules, .. }) = (permit.call(), &permit.inspected);
+        let (policy, run, view) = (&*self.rulebook.policy, &self.info, self.view());
+        Facts {
+            policy,
+            rules,
+            run,
+            view,
+            call,
+            inspection,
+            id: permit.id,
+            depth: 0,
+            past_deadline: false,
+            approved: &[],
+        }
     }
 
     fn view(&self) -> &dyn View {
         &*self.records
     }
+}
+
+/// A panic's message is left out, since it could quote a result.
+fn internal_error() -> Finding {
+    Finding::new(Stage::Guard, Code::InternalError, "GATE failed while deciding; please report this")
 }
 
 impl Drop for Run {

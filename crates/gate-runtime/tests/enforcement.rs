@@ -113,7 +113,8 @@ fn a_failed_commit_or_a_panic_gives_no_permit() {
     assert_eq!(decided.verdict.reason(), "the disk is full");
 
     let run = open(&monitor(MemoryStore::default()), "c");
-    let decided = run.decide_with(&call("free"), Proposal { host: Some(&mut || panic!()), ..Proposal::default() });
+    let decided =
+        run.decide_with(&run.inspect(&call("free")), Proposal { host: Some(&mut || panic!()), ..Proposal::default() });
     assert!(decided.permit.is_none());
     assert_eq!(decided.verdict.findings[0].code, Code::InternalError);
 }

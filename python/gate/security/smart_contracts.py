@@ -2,19 +2,28 @@
 
 from __future__ import annotations
 
+from gate._native import DEFAULT_CONTRACTS, Builtin
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
-    from typing import Any, Self, TypeVar
+    from typing import Any, ClassVar, Self, TypeVar
 
     from gate._native import AgentState, ToolCall
 
     Check = TypeVar("Check", bound=Callable[..., Any])
 
 __all__ = [
+    "AdminToolContract",
     "BaseSmartContract",
+    "CodeExecutionContract",
     "ContractRegistry",
     "ContractViolation",
+    "EmailSendContract",
+    "HTTPRequestContract",
+    "PathContract",
+    "SQLQueryContract",
+    "ShellContract",
     "composition_rule",
     "invariant",
     "postcondition",
@@ -78,6 +87,9 @@ class BaseSmartContract:
                 contract._checks.setdefault(kind, []).append(name)
         return contract
 
+    def _builtin(self) -> Builtin | None:
+        return None
+
     def _first_violation(self, kind: str, *inputs: object, after_call: bool = False) -> ContractViolation | None:
         contract = type(self).__name__
         for name in self._checks.get(kind, ()):
@@ -101,6 +113,47 @@ class BaseSmartContract:
         return None
 
 
+class _BuiltinContract(BaseSmartContract):
+    """Configures a contract of the engine's. Keywords are its settings in a policy; a subclass may add checks."""
+
+    key: ClassVar[str]
+    _compiled: Builtin | None = None
+
+    def __init__(self, **settings: Any) -> None:
+        self._compiled = Builtin({self.key: {key: value for key, value in settings.items() if value is not None}})
+
+    def _builtin(self) -> Builtin:
+        return self._compiled or Builtin({self.key: True})
+
+
+class SQLQueryContract(_BuiltinContract):
+    key = "sql"
+
+
+class HTTPRequestContract(_BuiltinContract):
+    key = "http"
+
+
+class EmailSendContract(_BuiltinContract):
+    key = "email"
+
+
+class CodeExecutionContract(_BuiltinContract):
+    key = "code"
+
+
+class AdminToolContract(_BuiltinContract):
+    key = "admin"
+
+
+class ShellContract(_BuiltinContract):
+    key = "shell"
+
+
+class PathContract(_BuiltinContract):
+    key = "path"
+
+
 class ContractRegistry:
     """One monitor's contracts, by exact tool name."""
 
@@ -108,22 +161,27 @@ class ContractRegistry:
         # The native monitor holds these two, so they are only ever changed in place.
         self._contracts: dict[str, BaseSmartContract] = {}
         self._composed: list[BaseSmartContract] = []
+        self._defaults = dict(DEFAULT_CONTRACTS)
+        self._set_builtin: Callable[[str, Builtin | None], None] = lambda tool_name, contract: None
 
     def register_contract(self, tool_name: str, contract: BaseSmartContract) -> None:
         """Attach a contract to a tool, in place of any that it had."""
         if not isinstance(tool_name, str) or not isinstance(contract, BaseSmartContract):
             raise TypeError("register_contract takes a tool's name and an instance of a BaseSmartContract subclass")
         self._contracts[tool_name] = contract
-        self._collect_composed()
+        self._changed(tool_name, contract._builtin())
 
     def unregister_contract(self, tool_name: str) -> None:
         self._contracts.pop(tool_name, None)
-        self._collect_composed()
+        self._changed(tool_name, None)
 
     def get_contract(self, tool_name: str) -> BaseSmartContract | None:
-        return self._contracts.get(tool_name)
+        defaults = (kind() for kind in _BuiltinContract.__subclasses__() if kind.key == self._defaults.get(tool_name))
+        return self._contracts.get(tool_name) or next(defaults, None)
 
-    def _collect_composed(self) -> None:
+    def _changed(self, tool_name: str, builtin: Builtin | None) -> None:
+        self._set_builtin(tool_name, builtin)
+        self._defaults.pop(tool_name, None)
         distinct = {id(contract): contract for contract in list(self._contracts.values())}
         self._composed[:] = [contract for contract in distinct.values() if "COMPOSITION" in contract._checks]
 

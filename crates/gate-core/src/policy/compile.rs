@@ -1,20 +1,22 @@
 //! From the schema's types to a [`Policy`], with the checks that a schema cannot express.
 
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::problem::{Place, Problem};
 use super::source::{Environment, Source};
 use super::tools::{Entry, Pattern, Tools};
-use super::typed::{self, Amount, TextOr};
+use super::typed::{self, Amount, Switch, TextOr};
 use super::{Policy, schema};
+use crate::builtin::{Builtin, DEFAULTS, Settings};
 use crate::endpoint::Endpoint;
 use crate::expr::Expr;
 use crate::stages::contracts::Rule;
 use crate::stages::scope::Scope;
 use crate::stages::workflow::{Transition, Workflow};
 use crate::text::{quote, suggest};
-use crate::value::{Number, Value};
+use crate::value::{Map, Number, Value};
 use crate::verdict::Stage;
 
 const DEFAULT_TENANT: &str = "default";
@@ -36,7 +38,7 @@ pub fn compile(source: &Source, environment: Environment) -> Result<Policy, Prob
     }
 
     let patterns = |names: &[String]| names.iter().map(|name| Pattern::new(name)).collect();
-    let entries = config.tools.into_iter().map(|(name, tool)| entry(&name, tool, &source.document).map(Arc::new));
+    let entries = config.tools.into_iter().map(|(name, tool)| entry(&name, tool, source).map(Arc::new));
     let entries = entries.collect::<Result<_, _>>()?;
     Ok(Policy {
         agent_id: profile.agent_id.into(),
@@ -49,7 +51,7 @@ pub fn compile(source: &Source, environment: Environment) -> Result<Policy, Prob
         budget,
         scope: scope(&profile.data_scope)?,
         workflow: config.workflow.map(workflow).transpose()?,
-        tools: Tools::new(patterns(&profile.allowed_tools), patterns(&profile.forbidden_tools), entries),
+        tools: Tools::new(patterns(&profile.allowed_tools), patterns(&profile.forbidden_tools), entries, defaults()?),
     })
 }
 
@@ -70,16 +72,51 @@ fn scope(written: &schema::DataScope) -> Result<Scope, Problem> {
         let problem = place.join("allowed_tables").join(stray).problem("this database is not in allowed_databases");
         return Err(problem.with_help(suggest(stray, databases.iter().map(String::as_str))));
     }
-    let endpoints = written.allowed_api_endpoints.as_ref().map(|endpoints| {
-        let place = place.join("allowed_api_endpoints");
-        let parse = |(n, text): (usize, &String)| Endpoint::parse(text).map_err(|cause| place.join(n).problem(cause));
-        endpoints.iter().enumerate().map(parse).collect()
-    });
+    let parse = |endpoints| Endpoint::parse_all(endpoints, &place.join("allowed_api_endpoints"));
+    let endpoints = written.allowed_api_endpoints.as_deref().map(parse);
     let tables = written.allowed_tables.as_ref().map(|tables| tables.iter());
     Ok(Scope::new(written.allowed_databases.as_deref(), tables, endpoints.transpose()?))
 }
 
-fn entry(name: &str, tool: schema::Tool, unexpanded: &Value) -> Result<Entry, Problem> {
+pub fn builtin(source: &Source) -> Result<Arc<Builtin>, Problem> {
+    let (mut builtins, _) = builtins(&mut typed::read(&source.document)?, &Place::default(), &source.folder)?;
+    builtins.pop().ok_or_else(|| Problem::new("expected a built-in contract"))
+}
+
+/// The contracts that are on, and the keys of all that are mentioned.
+fn builtins(
+    tool: &mut schema::Tool,
+    place: &Place,
+    folder: &Path,
+) -> Result<(Vec<Arc<Builtin>>, Vec<&'static str>), Problem> {
+    type Written = Option<(&'static str, Option<Result<Arc<Builtin>, Problem>>)>;
+    fn one<S: Settings>(switch: &mut Option<Switch<S>>, place: &Place, folder: &Path) -> Written {
+        Some((S::KEY, switch.take()?.settings().map(|settings| Builtin::new(settings, &place.join(S::KEY), folder))))
+    }
+    let written = [
+        one(&mut tool.sql, place, folder),
+        one(&mut tool.http, place, folder),
+        one(&mut tool.email, place, folder),
+        one(&mut tool.code, place, folder),
+        one(&mut tool.shell, place, folder),
+        one(&mut tool.path, place, folder),
+        one(&mut tool.admin, place, folder),
+    ];
+    let (keys, compiled): (Vec<_>, Vec<_>) = written.into_iter().flatten().unzip();
+    Ok((compiled.into_iter().flatten().collect::<Result<_, _>>()?, keys))
+}
+
+fn defaults() -> Result<Vec<(&'static str, Arc<Builtin>)>, Problem> {
+    let compile = |(tool, key): (&'static str, &str)| {
+        let document = Map::new([(key.into(), Value::Bool(true))]).map(Value::Map).unwrap_or_default();
+        Ok((tool, builtin(&Source::from_value(document))?))
+    };
+    DEFAULTS.into_iter().map(compile).collect()
+}
+
+fn entry(name: &str, mut tool: schema::Tool, source: &Source) -> Result<Entry, Problem> {
+    let (builtins, replaced) = builtins(&mut tool, &Place::of("tools").join(name), &source.folder)?;
+    let unexpanded = &source.document;
     let rules = |key: &str, rules: schema::Rules| {
         let place = Place::of("tools").join(name).join(key);
         let compile =
@@ -90,6 +127,8 @@ fn entry(name: &str, tool: schema::Tool, unexpanded: &Value) -> Result<Entry, Pr
         pattern: Pattern::new(name),
         cost: tool.cost_usd.map_or(Number::ZERO, |cost| cost.0),
         resource_args: tool.resource_args,
+        builtins,
+        replaced,
         require: rules("require", tool.require)?,
         escalate_if: rules("escalate_if", tool.escalate_if)?,
         ensure: rules("ensure", tool.ensure)?,

@@ -28,7 +28,7 @@ pub fn lint(policy: &Policy) -> Vec<Problem> {
 fn settings(policy: &Policy) -> Vec<Problem> {
     let entries = &policy.tools.entries;
     let off = |stage| !policy.stages.contains(stage);
-    let has_rules = entries.iter().any(|entry| entry.rules().next().is_some());
+    let has_rules = entries.iter().any(|entry| entry.rules().next().is_some() || !entry.builtins.is_empty());
     let all_free = entries.iter().all(|entry| entry.cost == Number::ZERO);
     let checks = [
         (policy.mode == Mode::Observe, "mode", "in observe mode nothing is refused"),

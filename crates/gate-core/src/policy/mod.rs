@@ -14,10 +14,13 @@ use std::time::Duration;
 use smol_str::SmolStr;
 
 pub use self::problem::{Diagnostic, PolicyError};
+pub(crate) use self::problem::{Place, Problem};
 pub use self::schema::{Mode, OnBlock};
 pub use self::source::{Environment, MAX_POLICY_BYTES, Source};
 pub use self::tools::ToolRules;
 pub(crate) use self::tools::{Grant, Pattern};
+pub(crate) use self::typed::Names;
+use crate::builtin::Builtin;
 use crate::stages::scope::Scope;
 pub(crate) use crate::stages::workflow::Workflow;
 use crate::verdict::Stages;
@@ -45,6 +48,11 @@ impl Policy {
 
     pub fn rules(&self, tool: &str) -> Arc<ToolRules> {
         self.tools.rules(tool, self.workflow.as_ref())
+    }
+
+    /// Compiles one built-in contract for the host to register, from a document such as `{sql: {max_rows: 10}}`.
+    pub fn compile_builtin(source: &Source) -> Result<Arc<Builtin>, PolicyError> {
+        compile::builtin(source).map_err(|problem| source.locate([problem]).next().unwrap_or_default().into())
     }
 
     /// Advice on what loads, but is probably not what its author meant.

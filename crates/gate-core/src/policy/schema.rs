@@ -4,7 +4,8 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::typed::{Amount, TextOr};
+use super::typed::{Amount, Switch, TextOr};
+use crate::builtin::settings;
 use crate::verdict::Stage;
 
 /// A GATE policy.
@@ -124,6 +125,13 @@ pub struct Tool {
     /// Named CEL expressions on `result`; it is withheld unless all are true.
     #[serde(default)]
     pub ensure: Rules,
+    pub sql: Option<Switch<settings::Sql>>,
+    pub http: Option<Switch<settings::Http>>,
+    pub email: Option<Switch<settings::Email>>,
+    pub code: Option<Switch<settings::Code>>,
+    pub shell: Option<Switch<settings::Shell>>,
+    pub path: Option<Switch<settings::Path>>,
+    pub admin: Option<Switch<settings::Admin>>,
 }
 
 pub type Rules = IndexMap<String, TextOr<Rule>>;

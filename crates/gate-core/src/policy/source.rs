@@ -1,6 +1,7 @@
 //! A policy's text: parsing it, filling in the environment, and finding a place's line.
 
 use std::fmt;
+use std::path::PathBuf;
 
 use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_saphyr::granit_parser::Parser;
@@ -20,13 +21,15 @@ pub type Environment<'a> = &'a dyn Fn(&str) -> Option<String>;
 #[derive(Debug)]
 pub struct Source {
     pub document: Value,
+    /// Where its relative paths start. It should be absolute.
+    pub folder: PathBuf,
     /// The name and text of the file, if it came from one.
     file: Option<(String, String)>,
 }
 
 impl Source {
     pub fn from_value(document: Value) -> Self {
-        Self { document, file: None }
+        Self { document, folder: PathBuf::new(), file: None }
     }
 
     /// Reads YAML, and so JSON too. `name` is only for messages.
@@ -50,7 +53,7 @@ impl Source {
             };
             Diagnostic { help, ..failure(line, error.render_with_options(options)) }
         })?;
-        Ok(Self { document, file: Some((name.to_owned(), text.to_owned())) })
+        Ok(Self { document, folder: PathBuf::new(), file: Some((name.to_owned(), text.to_owned())) })
     }
 
     /// The document with each `${NAME}` in its values filled in.

@@ -7,6 +7,7 @@ use parking_lot::RwLock;
 use smol_str::SmolStr;
 use wildmatch::WildMatch;
 
+use crate::builtin::Builtin;
 use crate::stages::contracts::Rule;
 use crate::stages::history::Index;
 use crate::stages::workflow::Workflow;
@@ -24,9 +25,19 @@ pub struct ToolRules {
     pub(crate) entries: Vec<Arc<Entry>>,
     pub(crate) indexes: Vec<Index>,
     pub(crate) in_workflow: bool,
+    /// The contract that the tool's name brings with it, unless the policy replaces that.
+    pub(crate) default_builtin: Option<Arc<Builtin>>,
 }
 
 impl ToolRules {
+    /// `registered` is the host's choice for the tool, in place of its default contract.
+    pub fn builtins<'a>(
+        &'a self,
+        registered: Option<&'a Option<Arc<Builtin>>>,
+    ) -> impl Iterator<Item = &'a Arc<Builtin>> {
+        self.entries.iter().flat_map(|entry| &entry.builtins).chain(registered.unwrap_or(&self.default_builtin))
+    }
+
     pub fn checks_result(&self) -> bool {
         self.entries.iter().any(|entry| !entry.ensure.is_empty())
     }
@@ -45,6 +56,9 @@ pub struct Entry {
     pub pattern: Pattern,
     pub cost: Number,
     pub resource_args: Option<Vec<String>>,
+    pub builtins: Vec<Arc<Builtin>>,
+    /// The kinds of default contract that this entry replaces or removes.
+    pub replaced: Vec<&'static str>,
     pub require: Vec<Rule>,
     pub escalate_if: Vec<Rule>,
     pub ensure: Vec<Rule>,
@@ -84,12 +98,18 @@ pub struct Tools {
     pub allowed: Vec<Pattern>,
     pub forbidden: Vec<Pattern>,
     pub entries: Vec<Arc<Entry>>,
+    defaults: Vec<(&'static str, Arc<Builtin>)>,
     indexes: HashMap<SmolStr, Vec<Index>>,
     cache: RwLock<HashMap<SmolStr, Arc<ToolRules>>>,
 }
 
 impl Tools {
-    pub fn new(allowed: Vec<Pattern>, forbidden: Vec<Pattern>, entries: Vec<Arc<Entry>>) -> Self {
+    pub fn new(
+        allowed: Vec<Pattern>,
+        forbidden: Vec<Pattern>,
+        entries: Vec<Arc<Entry>>,
+        defaults: Vec<(&'static str, Arc<Builtin>)>,
+    ) -> Self {
         let mut indexes = HashMap::<_, Vec<Index>>::default();
         for index in entries.iter().flat_map(|entry| entry.rules()).flat_map(|(_, rule)| &rule.expr.indexes) {
             let known = indexes.entry(index.tool.clone()).or_default();
@@ -98,7 +118,7 @@ impl Tools {
                 None => known.push(index.clone()),
             }
         }
-        Self { allowed, forbidden, entries, indexes, cache: RwLock::default() }
+        Self { allowed, forbidden, entries, defaults, indexes, cache: RwLock::default() }
     }
 
     pub fn grant(&self, tool: &str) -> Grant {
@@ -116,7 +136,11 @@ impl Tools {
         }
         let entries: Vec<_> = self.entries.iter().filter(|entry| entry.pattern.matches(tool)).cloned().collect();
         let add = |sum: Number, entry: &Arc<Entry>| sum.checked_add(&entry.cost).unwrap_or(sum);
+        let default = self.defaults.iter().find(|(name, _)| *name == tool).map(|(_, builtin)| builtin);
         let rules = Arc::new(ToolRules {
+            default_builtin: default
+                .filter(|builtin| !entries.iter().any(|e| e.replaced.contains(&builtin.key)))
+                .cloned(),
             grant: self.grant(tool),
             cost: entries.iter().fold(Number::ZERO, add),
             resource_args: entries.iter().filter_map(|e| e.resource_args.clone()).reduce(|a, b| [a, b].concat()),

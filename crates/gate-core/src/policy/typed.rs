@@ -50,6 +50,67 @@ impl JsonSchema for Amount {
     }
 }
 
+/// One name, or a list of them.
+#[derive(Debug)]
+pub struct Names(pub Vec<String>);
+
+impl From<&str> for Names {
+    fn from(name: &str) -> Self {
+        Self(vec![name.to_owned()])
+    }
+}
+
+impl<'de> Deserialize<'de> for Names {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let names: Option<Vec<_>> = match Value::deserialize(deserializer)? {
+            Value::List(items) => items.iter().map(|item| item.as_str().map(str::to_owned)).collect(),
+            other => other.as_str().map(|name| vec![name.to_owned()]),
+        };
+        names
+            .filter(|names| !names.is_empty())
+            .map(Self)
+            .ok_or_else(|| de::Error::custom("expected a name or a list of names"))
+    }
+}
+
+impl JsonSchema for Names {
+    fn schema_name() -> Cow<'static, str> {
+        "Names".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({"type": ["string", "array"], "items": {"type": "string"}, "minItems": 1})
+    }
+}
+
+/// `false`, `true` for the default settings, or the settings.
+#[derive(Debug, JsonSchema)]
+#[schemars(untagged, inline)]
+pub enum Switch<T> {
+    Plain(bool),
+    Set(T),
+}
+
+impl<T: Default> Switch<T> {
+    pub fn settings(self) -> Option<T> {
+        match self {
+            Self::Plain(on) => on.then(T::default),
+            Self::Set(settings) => Some(settings),
+        }
+    }
+}
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for Switch<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        match TextOr::deserialize(deserializer)? {
+            TextOr::Text(text) => {
+                text.parse().map(Self::Plain).map_err(|_| de::Error::custom("expected true, false or a map"))
+            }
+            TextOr::Full(settings) => Ok(Self::Set(settings)),
+        }
+    }
+}
+
 /// A short form as text, or the full form as a map. Serde's untagged enums would hide the map's own errors.
 #[derive(Debug, JsonSchema)]
 #[schemars(untagged, inline)]

@@ -19,6 +19,10 @@ pub struct Rule {
 
 pub fn check(facts: &Facts, host: HostCheck, escalations: &mut Vec<Finding>) -> Result<(), Stop> {
     check_readable(facts.call)?;
+    if let Some(block) = facts.inspection.findings.iter().find(|finding| !finding.escalates) {
+        return Err(block.clone().into());
+    }
+    escalations.extend_from_slice(&facts.inspection.findings);
     let inputs = inputs(facts, &Value::Null);
     let holds = |rule: &Rule| {
         rule.expr.test(&inputs).map_err(|cause| rule.broken(Stage::Contracts, Code::PreconditionError, &cause))

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::endpoint::{Endpoint, parse_url};
-use crate::text::{list, quote};
+use crate::text::{list, listed, quote};
 use crate::value::{Map, Value};
 
 const TABLE_ARGS: [&str; 4] = ["table", "tables", "table_name", "table_names"];
@@ -42,6 +42,14 @@ impl Scope {
             }
         }
         Self { databases: known, endpoints }
+    }
+
+    pub fn limits_tables(&self) -> bool {
+        self.databases.is_some()
+    }
+
+    pub fn endpoints(&self) -> Option<&[Endpoint]> {
+        self.endpoints.as_deref()
     }
 
     /// `named` lists the arguments that hold table names. Without it they are recognised by their look.
@@ -127,7 +135,6 @@ impl Scope {
             return false;
         }
         let name = unquoted(text);
-        let listed = |words: &str, word: &str| words.split(' ').any(|listed| listed == word);
         let (first, last) = (name.split('.').next(), name.rsplit('.').next().unwrap_or_default());
         let other_kind = key == "name" || key.to_lowercase().split('_').any(|word| listed(OTHER_KINDS, word));
         name.split('.').all(is_identifier) && !listed(OTHER_ENDINGS, last) && (!other_kind || self.allows(first, None))

@@ -71,6 +71,17 @@ impl Value {
         }
     }
 
+    /// The first answer that `look` gives for some text in the value, keys included.
+    pub fn find_text<T>(&self, look: &mut impl FnMut(&str) -> Option<T>) -> Option<T> {
+        match self {
+            Self::Text(text) => look(text),
+            Self::Bytes(bytes) => look(&String::from_utf8_lossy(bytes)),
+            Self::List(items) => items.iter().find_map(|item| item.find_text(look)),
+            Self::Map(map) => map.iter().find_map(|(key, value)| look(key).or_else(|| value.find_text(look))),
+            _ => None,
+        }
+    }
+
     /// The bytes of all text, bytes and keys, plus [`VALUE_BYTES`] for each value.
     pub fn size(&self) -> usize {
         VALUE_BYTES
@@ -149,6 +160,11 @@ impl Map {
         let mut entries: Vec<_> = self.0.iter().collect();
         entries.sort_unstable_by_key(|entry| entry.position);
         entries.into_iter().map(|entry| (&entry.key, &entry.value))
+    }
+
+    /// A copy in which an existing key has another value.
+    pub fn with(&self, key: &str, value: Value) -> Self {
+        Self::sorted(self.in_written_order().map(|(k, old)| (k.clone(), if k == key { &value } else { old }.clone())))
     }
 
     /// The same keys with other values.

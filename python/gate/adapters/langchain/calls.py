@@ -8,7 +8,7 @@ from typing import Any
 from langchain_core.messages import ToolMessage
 from langchain_core.messages.tool import ToolOutputMixin
 from langchain_core.tools import BaseTool, Tool
-from langchain_core.tools.base import _get_runnable_config_param, _is_injected_arg_type, get_all_basemodel_annotations
+from langchain_core.tools.base import _format_output, _get_runnable_config_param, _is_injected_arg_type, get_all_basemodel_annotations
 
 from gate._functions import Function, Proposal, Signature
 from gate._guard import Arguments, GuardedCall
@@ -68,7 +68,7 @@ class BodyCall(GuardedCall):
     def settle(self, result: object) -> ValidationResult:
         if self._has_artifact() and isinstance(result, tuple) and len(result) == 2:
             result = result[0]
-        if _reports_error(result):
+        if (last := _last_message(result)) is not None and last.status == "error":
             # The result is still checked, but the call has not succeeded.
             self.scope.monitor.report_failure(self.action, self.scope.state)
         return super().settle(result.content if isinstance(result, ToolMessage) else result)
@@ -78,6 +78,17 @@ class BodyCall(GuardedCall):
         if self._call_id is not None:
             message = ToolMessage(refusal, tool_call_id=self._call_id, name=self._tool.name, status="error")
         return (message, None) if self._has_artifact() else message
+
+    def with_notice(self, result: Any, notice: str) -> object:
+        if self._call_id is None and not self._has_artifact():
+            return super().with_notice(result, notice)
+        content, artifact = result if self._has_artifact() else (result, None)
+        message = _format_output(content, artifact, self._call_id or "", self._tool.name, "success")
+        if (last := _last_message(message)) is not None:
+            is_text = isinstance(last.content, str)
+            last.content = f"{last.content}\n{notice}" if is_text else [*last.content, {"type": "text", "text": notice}]
+        content = message if self._call_id else getattr(message, "content", message)
+        return (content, artifact) if self._has_artifact() else content
 
     def is_dispatched(self) -> bool:
         return self._call_id is not None
@@ -123,11 +134,12 @@ def propose_direct(tool: BaseTool, function: Function, args: tuple[Any, ...], kw
     return Signature(function, _injected(tool) | plumbing(function, "callbacks")).propose(tool.name, args, kwargs)
 
 
-def _reports_error(result: object) -> bool:
+def _last_message(result: object) -> ToolMessage | None:
+    """The tool's own message, alone or in a `Command`."""
     update = getattr(result, "update", None) if isinstance(result, ToolOutputMixin) else None
     messages = update.get("messages") if isinstance(update, dict) else None
     last = messages[-1] if isinstance(messages, list) and messages else result
-    return isinstance(last, ToolMessage) and last.status == "error"
+    return last if isinstance(last, ToolMessage) else None
 
 
 def _defaults(tool: BaseTool, method: Function, positional: int) -> dict[str, Any]:

@@ -1,0 +1,87 @@
+//! Calls the bash parser, within limits that keep its time and stack in proportion to the input.
+
+use brush_parser::ast::Program;
+use brush_parser::{ParserOptions, Token, parse_tokens, uncached_tokenize_str};
+
+use crate::builtin::with_stack;
+use crate::text::listed;
+
+/// Substitutions that could hold others. The tokenizer recurses on each.
+const MAX_COMPLEX_SUBSTITUTIONS: usize = 500;
+const MAX_BLOCKS: usize = 50_000;
+const MAX_PARENTHESES: usize = 16;
+/// The grammar parses the last branch of a `case` twice.
+const MAX_NESTED_CASES: usize = 5;
+const STACK_BYTES_PER_LEVEL: usize = 8 << 10;
+const STACK_BYTES_PER_TOKEN: usize = 64;
+
+pub struct Parsed {
+    pub program: Program,
+    /// The parser takes `( (x) )` for the arithmetic `((x))`, where bash runs `x`.
+    pub has_spaced_parentheses: bool,
+}
+
+/// The tree is dropped on the same large stack that it was built on.
+pub fn with_parsed<T>(text: &str, use_tree: impl FnOnce(&Parsed) -> T) -> Result<T, String> {
+    if text.contains('\0') {
+        return Err("it holds a NUL character".into());
+    }
+    let complex = complex_substitutions(text);
+    if complex > MAX_COMPLEX_SUBSTITUTIONS {
+        return Err(format!("it has over {MAX_COMPLEX_SUBSTITUTIONS} nested or quoted substitutions"));
+    }
+    let options = ParserOptions::default();
+    let tokenize = || uncached_tokenize_str(text, &options.tokenizer_options());
+    let tokens =
+        with_stack(complex * STACK_BYTES_PER_LEVEL, tokenize).map_err(|error| format!("{error}, at its end"))?;
+    let (blocks, has_spaced_parentheses) = measure(&tokens)?;
+    with_stack(blocks * STACK_BYTES_PER_LEVEL + tokens.len() * STACK_BYTES_PER_TOKEN, || {
+        let program = parse_tokens(&tokens, &options).map_err(|error| error.to_string())?;
+        Ok(use_tree(&Parsed { program, has_spaced_parentheses }))
+    })
+}
+
+/// An upper bound on how deep substitutions nest, which quoting cannot lower.
+fn complex_substitutions(text: &str) -> usize {
+    let is_complex = |rest: &&str| {
+        let closer = match rest.as_bytes().first() {
+            Some(b'(') => ')',
+            Some(b'{') => '}',
+            Some(b'[') => ']',
+            _ => return false,
+        };
+        let inside = rest.get(1..).and_then(|rest| rest.split_once(closer));
+        inside.is_none_or(|(inside, _)| inside.contains(['\'', '"', '`', '\\', '#', '(', '{', '[', '<']))
+    };
+    text.split('$').skip(1).filter(is_complex).count()
+}
+
+/// The number of blocks, and whether a parenthesis stands apart from its twin.
+fn measure(tokens: &[Token]) -> Result<(usize, bool), String> {
+    let (mut blocks, mut parentheses, mut cases, mut spaced) = (0, 0usize, 0usize, false);
+    let mut previous: Option<&Token> = None;
+    for token in tokens {
+        let after_separator = matches!(previous, Some(Token::Operator(op, _)) if op.starts_with([';', '\n']));
+        match token {
+            Token::Operator(op, place) if op == "(" || op == ")" => {
+                parentheses = if op == "(" { parentheses + 1 } else { parentheses.saturating_sub(1) };
+                blocks += 1;
+                spaced |= matches!(previous, Some(Token::Operator(before, at)) if before == op && at.end.index != place.start.index);
+            }
+            Token::Word(word, _) if word == "esac" && after_separator => cases = cases.saturating_sub(1),
+            Token::Word(word, _) if word.len() <= 8 && listed("{ ! if while until for case coproc function", word) => {
+                blocks += 1;
+                cases += usize::from(
+                    word == "case"
+                        && !matches!(previous, Some(Token::Word(before, _)) if !listed("{ ! do then else if elif while until time coproc -p", before)),
+                );
+            }
+            _ => {}
+        }
+        if parentheses > MAX_PARENTHESES || cases > MAX_NESTED_CASES || blocks > MAX_BLOCKS {
+            return Err("it is nested too deeply, or has too many blocks".into());
+        }
+        previous = Some(token);
+    }
+    if parentheses > 0 { Err("a `(` is never closed".into()) } else { Ok((blocks, spaced)) }
+}

@@ -1,0 +1,126 @@
+//! Where a command line writes, and which files it names.
+
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use super::walk::Walk;
+use super::word::Word;
+use crate::files::{self, Files};
+use crate::text::{listed, quote};
+
+const MAX_FOLDERS: usize = 16;
+const DEVICES: &str = "/dev/null /dev/stdout /dev/stderr /dev/tty /dev/fd/1 /dev/fd/2 /dev/fd/63";
+
+pub struct Places<'a> {
+    files: &'a dyn Files,
+    pub folders: Folders,
+    /// How many loops enclose the current command.
+    pub loops: usize,
+    moves_in_loop: bool,
+    writes_nearby: bool,
+    roots: Option<Vec<PathBuf>>,
+}
+
+/// The folders that the shell may be in, as paths from where it started; `None` if that is not known.
+#[derive(Clone)]
+pub struct Folders(Option<Rc<[PathBuf]>>);
+
+impl Folders {
+    pub const UNKNOWN: Self = Self(None);
+
+    pub fn union(&self, other: &Self) -> Self {
+        let (Some(own), Some(others)) = (&self.0, &other.0) else { return Self::UNKNOWN };
+        if Rc::ptr_eq(own, others) {
+            return self.clone();
+        }
+        let all: Rc<[_]> = own.iter().chain(others.iter().filter(|folder| !own.contains(folder))).cloned().collect();
+        Self(Some(all).filter(|all| all.len() <= MAX_FOLDERS))
+    }
+}
+
+impl<'a> Places<'a> {
+    pub fn new(files: &'a dyn Files) -> Self {
+        let folders = Folders(Some([PathBuf::new()].into()));
+        Self { files, folders, loops: 0, moves_in_loop: false, writes_nearby: false, roots: None }
+    }
+}
+
+impl Walk<'_> {
+    pub fn change_folder(&mut self, to: &Word) {
+        const LONGEST_PATH: usize = 4096;
+        self.places.moves_in_loop |= self.places.loops > 0;
+        let paths = to.fixed().filter(|to| *to != "-").and_then(|to| self.readings(to));
+        self.places.folders =
+            Folders(paths.filter(|paths| paths.iter().all(|p| p.as_os_str().len() < LONGEST_PATH)).map(Into::into));
+    }
+
+    pub fn write(&mut self, target: &Word) {
+        if target.fixed().is_some_and(|path| listed(DEVICES, path)) {
+            return;
+        }
+        if !target.found_below.is_empty() && target.text == "{}" {
+            return target.found_below.iter().for_each(|start| self.write(start));
+        }
+        let (area, files) = (&self.shell.area, self.places.files);
+        if area.roots.is_empty() {
+            return self.report.refuse(
+                "roots",
+                format!("the command writes to {}, and no folder may be written", quote(&target.text)),
+            );
+        }
+        // A glob in the last part stays in its folder; `.*` can match `..`.
+        let (folder, name) = target.text.trim_end_matches('/').rsplit_once('/').unwrap_or(("", &target.text));
+        let strays =
+            target.is_glob && (folder.contains(['*', '?', '[']) || name.starts_with(".*") || name.starts_with(".?"));
+        let paths = Some(&target.text)
+            .filter(|_| target.computed_from.is_none() && !strays)
+            .and_then(|text| self.readings(text));
+        let Some((paths, start)) = paths.zip(area.cwd(files)) else {
+            return self
+                .report
+                .refuse("roots", format!("where {} leads is not known; write the path out", quote(&target.text)));
+        };
+        self.places.writes_nearby |= !target.text.starts_with(['/', '~']);
+        let roots = self.places.roots.get_or_insert_with(|| area.roots.resolved(files));
+        paths.iter().for_each(|path| area.check(&target.text, &start.join(path), roots, files, self.report));
+    }
+
+    pub fn redirect_input(&mut self, file: &Word) {
+        // Bash opens a connection for `/dev/tcp/host/port`.
+        let known = file.text.get(..file.computed_from.unwrap_or(file.text.len())).unwrap_or_default();
+        let could_be =
+            |device: &str| known.starts_with(device) || (file.computed_from.is_some() && device.starts_with(known));
+        if could_be("/dev/tcp/") || could_be("/dev/udp/") {
+            self.report.refuse("roots", format!("reading from {} could open a network connection", quote(&file.text)));
+        }
+        self.name_file(file);
+    }
+
+    /// An argument that may be a file. Most are not, so only its spelling is looked at.
+    pub fn name_file(&mut self, word: &Word) {
+        let text = word.text.rsplit(['=', '@']).next().unwrap_or_default();
+        let could_be_file =
+            text.contains(['.', '/', '_']) && !text.contains([' ', '\n', '\\']) && !text.contains("://");
+        if could_be_file && text.len() < 4096 {
+            self.shell.area.check_denied(text, &files::normalize(Path::new(text)), self.report);
+        }
+    }
+
+    /// In a loop, a `cd` also moves the commands that stand before it, and does so again each time.
+    pub fn check_loops(&mut self) {
+        if self.places.moves_in_loop && self.places.writes_nearby {
+            self.report.refuse("roots", "the command changes folder in a loop, so write its paths out in full");
+        }
+    }
+
+    /// The path from each folder that the shell may be in.
+    fn readings(&self, text: &str) -> Option<Vec<PathBuf>> {
+        let path = files::expand_home(Path::new(text), self.places.files)?;
+        if path.is_absolute() && !(text.starts_with('~') && text.contains("..")) {
+            return Some(vec![path]);
+        }
+        // In quotes, `~` is a folder's name.
+        let nearby = self.places.folders.0.as_ref()?.iter().map(|folder| folder.join(text));
+        Some(nearby.chain(path.is_absolute().then_some(path)).collect())
+    }
+}
