@@ -1,6 +1,8 @@
 import os
+import socket
 
 import pytest
+from services import postgres_server
 
 os.environ.update(LANGSMITH_TRACING="false", OTEL_SDK_DISABLED="true", DO_NOT_TRACK="1")
 
@@ -17,3 +19,22 @@ def pytest_runtest_makereport():
 def ran():
     """Tool bodies append to this, so that a test can say exactly what ran."""
     return []
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with postgres_server() as server:
+        yield server
+
+
+@pytest.fixture(autouse=True)
+def no_real_lookups(monkeypatch):
+    """Tests that want a name resolved put their own fake in its place."""
+    resolve = socket.getaddrinfo
+
+    def only_loopback(host, *args, **kwargs):
+        if host not in ("127.0.0.1", "localhost"):
+            pytest.fail(f"{host} would have been looked up")
+        return resolve(host, *args, **kwargs)
+
+    monkeypatch.setattr(socket, "getaddrinfo", only_loopback)

@@ -56,3 +56,15 @@ def step(guard, state, name, result="ok", /, **args):
 def gate(*args, **options):
     command = [Path(sys.executable).with_name("gate"), *map(str, args)]
     return subprocess.run(command, capture_output=True, text=True, **options)
+
+
+def fault(kind, value, **settings):
+    """The check of a built-in contract that refuses the value, or None."""
+    verdict = attempt(monitor(tools={"tool": {kind: {"arg": "input", **settings}}}), "tool", {"input": value})
+    return None if verdict is None else verdict.details["rule"].removeprefix(f"{kind}.")
+
+
+def cases(table):
+    """`{check: [inputs]}` as test parameters. The check `None` lists what must pass."""
+    rows = [(value, check) for check, values in table.items() for value in values]
+    return pytest.mark.parametrize(("value", "check"), rows, ids=lambda item: ascii(item)[:70])

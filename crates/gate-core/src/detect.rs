@@ -31,7 +31,7 @@ const TOKENS: &str = r"(?x-u)
           | xox[abeprs]-[A-Za-z0-9-]{10,} | AIza[\w-]{35} | hvs\.[\w-]{24,}
           | eyJ[\w-]{8,}\.eyJ[\w-]{8,}\.[\w-]{8,}
           | Bearer\ +[\w.~+/=-]{20,} )
-    | ://[\w.%+-]*:[[:graph:]&&[^/@<>*${]]+@";
+    | ://[\w.%+-]*:[\w!%&'()+,.:;=^~-][\w!$%&'()*+,.:;=^~-]*@";
 
 const LABELS: &str = r#"(?xi-u)
     (?: pass(?:word|wd|phrase) | secret(?:[\ _-]?(?:access[\ _-]?)?key)? | (?:api|access|auth|private)[\ _-]?(?:key|token) )

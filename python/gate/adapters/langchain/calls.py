@@ -8,7 +8,12 @@ from typing import Any
 from langchain_core.messages import ToolMessage
 from langchain_core.messages.tool import ToolOutputMixin
 from langchain_core.tools import BaseTool, Tool
-from langchain_core.tools.base import _format_output, _get_runnable_config_param, _is_injected_arg_type, get_all_basemodel_annotations
+from langchain_core.tools.base import (
+    _format_output,
+    _get_runnable_config_param,
+    _is_injected_arg_type,
+    get_all_basemodel_annotations,
+)
 
 from gate._functions import Function, Proposal, Signature
 from gate._guard import Arguments, GuardedCall

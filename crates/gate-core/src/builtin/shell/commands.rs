@@ -73,11 +73,14 @@ impl Walk<'_> {
     }
 
     fn program(&mut self, name: &str, usage: &Usage, args: &[Word]) {
+        let bounded = !self.shell.area.roots.is_empty();
+        if !bounded && listed("mv ln cp chmod chown chgrp", name) {
+            return;
+        }
         let respelled = respell(name, args);
         let Some(arguments) = self.arguments(name, usage, respelled.as_deref().unwrap_or(args)) else { return };
         let operands = arguments.operands.as_slice();
         let from = |position: usize| operands.iter().skip(position).copied();
-        let bounded = !self.shell.area.roots.is_empty();
         match usage.operands {
             Operands::Written(position) => {
                 // One word that expands to several can fill the written position too.
@@ -277,7 +280,7 @@ fn spellings(word: &Word) -> Box<dyn Iterator<Item = (String, Option<usize>)> + 
     )
 }
 
-/// Rewrites the older spellings of `tar` and `xargs` as ordinary options.
+/// Rewrites the irregular spellings of a few programs as ordinary options.
 fn respell(name: &str, args: &[Word]) -> Option<Vec<Word>> {
     match (name, args) {
         ("tar", [letters, rest @ ..]) if letters.fixed().is_some_and(|text| !text.starts_with('-')) => {
@@ -287,6 +290,15 @@ fn respell(name: &str, args: &[Word]) -> Option<Vec<Word>> {
                 words.extend("fCTXbg".contains(letter).then(|| rest.next()).flatten());
             }
             Some(words.into_iter().chain(rest).collect())
+        }
+        // To other subcommands, `-m` is a flag.
+        ("git", [subcommand, ..]) if listed("commit tag merge stash notes", &subcommand.text) => {
+            let is_message = |word: &Word| word.fixed().is_some_and(|text| listed("-m -am -sm -qm", text));
+            Some(
+                args.iter()
+                    .map(|word| if is_message(word) { Word::literal("--message") } else { word.clone() })
+                    .collect(),
+            )
         }
         ("xargs", _) => {
             let mut in_options = true;
