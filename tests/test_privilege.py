@@ -72,6 +72,7 @@ def test_arguments_inside_the_data_scope_pass(args):
         {"url": "https:evil.example"},
         {"url": "http://files.example.net/public"},
         {"url": "https://files.example.net/publicity"},
+        {"url": "https://files.example.net/private/%2e%2e/public/a"},
         {"url": "https://files.example.net/public/../private"},
         {"url": "https://files.example.net/public/..%2Fprivate"},
     ],

@@ -84,6 +84,7 @@ def test_a_path_that_passes_is_inside_by_the_systems_own_reading(work):
             "list_users_and_groups",
             "list_deleted_users",
             "get_last_update",
+            "get_create_time",
         ],
         "verbs": [
             "",
@@ -93,6 +94,7 @@ def test_a_path_that_passes_is_inside_by_the_systems_own_reading(work):
             "listen",
             "list_and_delete",
             "getThenUpdate",
+            "list_and_force_restart",
             "show; drop",
             "list\ndelete",
             "l\u0456st",

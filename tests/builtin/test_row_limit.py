@@ -78,7 +78,7 @@ def test_a_rewritten_query_returns_the_originals_first_rows(database):
             "SELECT a FROM t ORDER BY a OFFSET 2 ROWS FETCH NEXT 5 ROWS ONLY",
         ),
         ("mysql", "SELECT `a` FROM t LIMIT 10, 90;", "SELECT `a` FROM t LIMIT 10, 5;"),
-        ("snowflake", "SELECT TOP 90 a FROM t", "SELECT * FROM (SELECT TOP 90 a FROM t) AS limited LIMIT 5"),
+        ("snowflake", "SELECT TOP 90 a FROM t", "SELECT TOP 5 a FROM t"),
         ("bigquery", "SELECT a FROM t LIMIT 5", "SELECT a FROM t LIMIT 5"),
     ],
 )

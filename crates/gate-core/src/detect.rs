@@ -35,7 +35,7 @@ const TOKENS: &str = r"(?x-u)
 
 const LABELS: &str = r#"(?xi-u)
     (?: pass(?:word|wd|phrase) | secret(?:[\ _-]?(?:access[\ _-]?)?key)? | (?:api|access|auth|private)[\ _-]?(?:key|token) )
-    ["']? (?: \ *[:=]\ * | \ +is:?\ + ) ["']?"#;
+    (?: ["'] | \*\* | </\w+> )? (?: \ *[:=] | \ +is[:\ ] ) (?: \*\*\  | </\w+> )? [\ \t]* ["'`]?"#;
 
 /// Each find, kind by kind.
 pub fn find(text: &str) -> impl Iterator<Item = (Sensitive, Range<usize>)> {
@@ -65,7 +65,8 @@ fn credentials(text: &str) -> impl Iterator<Item = Range<usize>> {
 
 /// Tells `password: hunter2` from `password: required` and `Reset your password: https://...`.
 fn is_secret(value: &str, is_assigned: bool) -> bool {
-    let is_placeholder = value.starts_with(['*', '{', '$', '[', '(']) || value.contains("://");
+    let is_placeholder =
+        value.starts_with(['*', '{']) || value.starts_with("${") || value.contains(['[', '(']) || value.contains("://");
     let is_word = value.is_ascii() && value.chars().skip(1).all(|c| c.is_ascii_lowercase() || matches!(c, '-' | '/'));
     value.len() >= 6 && value.is_ascii() && !is_placeholder && (is_assigned || !is_word)
 }

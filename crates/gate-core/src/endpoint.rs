@@ -74,12 +74,13 @@ impl Endpoint {
         Ok(Self { written: written.to_owned(), scheme, hosts, port, path })
     }
 
-    pub fn matches(&self, url: &Url) -> bool {
+    /// `written` is the text that `url` was parsed from, which is what the tool gets.
+    pub fn matches(&self, url: &Url, written: &str) -> bool {
         let Some(host) = url.host_str() else { return false };
         self.hosts.contains(host.strip_suffix('.').unwrap_or(host))
             && self.scheme.as_ref().is_none_or(|scheme| scheme == url.scheme())
             && self.port.is_none_or(|port| url.port_or_known_default() == Some(port))
-            && (self.path.is_empty() || self.matches_path(url.path()))
+            && (self.path.is_empty() || self.matches_path(url.path(), written))
     }
 
     /// Whether it names its hosts, as `*` does not.
@@ -87,11 +88,12 @@ impl Endpoint {
         !matches!(self.hosts, Hosts::Any)
     }
 
-    fn matches_path(&self, path: &str) -> bool {
+    fn matches_path(&self, path: &str, written: &str) -> bool {
         let Some(rest) = path.strip_prefix(&self.path) else { return false };
-        // Some servers decode `%2f` or drop `;x` before they resolve `..`, which would climb out of the prefix.
-        let decoded = rest.to_ascii_lowercase().replace("%2e", ".").replace("%2f", "/").replace("%5c", "/");
-        (rest.is_empty() || rest.starts_with('/')) && !decoded.split(['/', ';']).any(|segment| segment == "..")
+        // Clients and servers differ on when they decode, and on whether they resolve `..` at all.
+        let written = written.split(['?', '#']).next().unwrap_or_default().to_ascii_lowercase();
+        let decoded = written.replace("%2e", ".").replace("%2f", "/").replace("%5c", "/");
+        (rest.is_empty() || rest.starts_with('/')) && !decoded.split(['/', '\\', ';']).any(|segment| segment == "..")
     }
 }
 

@@ -116,6 +116,10 @@ impl PathGlobs {
         set.build().map(Self)
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     /// Case is ignored, as it is by the file systems of macOS and Windows.
     pub fn matches(&self, path: &Path) -> bool {
         !self.0.is_empty()

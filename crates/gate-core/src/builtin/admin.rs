@@ -20,6 +20,8 @@ const MUTATING: &str = "activate add append approve assign attach ban create dea
 const MUTATING_OR_NOUN: &str = "apply archive backup block cancel change clean clear close commit copy deploy export \
     fix grant import install lock merge migrate move patch post publish push put refund release repair restart restore \
     rollback run save scale send set start stop sync transfer update upgrade upload write";
+/// After one of these, a verb only names what is read, as in `get_create_time`.
+const FIELDS: &str = "time date status history log logs policy count";
 const CONJUNCTIONS: &str = "and then or also plus n to";
 
 /// Allows actions that only read, such as `list_users`.
@@ -78,8 +80,12 @@ impl Settings {
                 format!("{} does not begin with an allowed verb: {}", quote(action), list(&self.verbs)),
             );
         }
-        for [before, word] in words.array_windows() {
-            let mutates = listed(MUTATING, word) || (listed(CONJUNCTIONS, before) && listed(MUTATING_OR_NOUN, word));
+        let mut is_second_action = false;
+        for (position, word) in words.iter().enumerate().skip(1) {
+            is_second_action |= listed(CONJUNCTIONS, word);
+            let names_a_field = !is_second_action && words.get(position + 1).is_some_and(|next| listed(FIELDS, next));
+            let is_verb = |list| listed(list, word) || word.strip_prefix("re").is_some_and(|verb| listed(list, verb));
+            let mutates = (listed(MUTATING, word) && !names_a_field) || (is_second_action && is_verb(MUTATING_OR_NOUN));
             if mutates && !granted(word) {
                 report.refuse("verbs", format!("{} would also {word}; ask for the reading alone", quote(action)));
             }

@@ -139,6 +139,10 @@ impl Email {
         }
         value.find_text::<()>(&mut |text| {
             check_header(name, text, report);
+            let header = text.split(':').next().unwrap_or_default().trim().to_lowercase();
+            if name == "headers" && !matches!(value, Value::Map(_)) && listed(RECIPIENT_HEADERS, &header) {
+                report.unreadable("recipients", "give recipients in their own arguments, not in args.headers");
+            }
             None
         });
     }

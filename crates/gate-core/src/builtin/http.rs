@@ -91,7 +91,7 @@ impl Contract for Http {
         }
         for text in report.texts(args, arg) {
             match parse_url(text) {
-                Ok(url) if matches!(url.scheme(), "http" | "https") => self.check_url(&url, world, report),
+                Ok(url) if matches!(url.scheme(), "http" | "https") => self.check_url(&url, text, world, report),
                 Ok(_) => report.unreadable("url", format!("{} is not an http or https URL", quote(text))),
                 Err(cause) => report.unreadable("url", format!("the URL cannot be checked: {cause}")),
             }
@@ -107,11 +107,11 @@ impl Http {
         !self.settings.methods.iter().any(|method| method.eq_ignore_ascii_case("GET"))
     }
 
-    fn check_url(&self, url: &Url, world: &World, report: &mut Report) {
+    fn check_url(&self, url: &Url, written: &str, world: &World, report: &mut Report) {
         let host = url.host_str().unwrap_or_default();
         let mut vouched = false;
         for endpoints in [self.hosts.as_deref(), world.scope.endpoints()].into_iter().flatten() {
-            let mut matching = endpoints.iter().filter(|endpoint| endpoint.matches(url)).peekable();
+            let mut matching = endpoints.iter().filter(|endpoint| endpoint.matches(url, written)).peekable();
             if matching.peek().is_none() {
                 let (shown, allowed) =
                     (format!("{host}{}", url.path()), list(endpoints.iter().map(Endpoint::to_string)));

@@ -124,6 +124,10 @@ impl Area {
         }
     }
 
+    pub fn denies_any(&self) -> bool {
+        !self.deny.is_empty()
+    }
+
     pub fn check_denied(&self, shown: &str, path: &Path, report: &mut Report) {
         if self.deny.matches(path) {
             report.refuse("deny", format!("{} is denied by the policy", quote(shown)));

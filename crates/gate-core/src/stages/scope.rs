@@ -83,7 +83,7 @@ impl Scope {
         // Prose may begin with a link; a client would still go to the first word's host.
         let text = text.trim().split([' ', '\n', '\r']).next().filter(|_| !hides_host(text)).unwrap_or(text);
         let url = parse_url(text).map_err(|cause| format!("{} cannot be checked: {cause}", quote(text)))?;
-        if endpoints.iter().any(|endpoint| endpoint.matches(&url)) {
+        if endpoints.iter().any(|endpoint| endpoint.matches(&url, text)) {
             return Ok(());
         }
         let allowed = list(endpoints.iter().map(Endpoint::to_string));

@@ -38,19 +38,19 @@ const NAMES: [(Danger, &str); 7] = [
         "subprocess _posixsubprocess _winapi pty pexpect sh plumbum multiprocessing webbrowser pip ensurepip venv \
          os.system os.popen os.exec* os.spawn* os.posix_spawn* os.fork* os.kill* os.startfile os.abort platform.popen \
          asyncio.create_subprocess* asyncio.subprocess concurrent.futures.ProcessPoolExecutor concurrent.futures.process \
-         psutil.Popen builtins.get_ipython IPython.get_ipython",
+         psutil.Popen psutil.Process builtins.get_ipython IPython.get_ipython",
     ),
     (
         Danger::Dynamic,
         "builtins.eval builtins.exec builtins.compile builtins.__import__ builtins.breakpoint runpy code codeop marshal \
          pdb bdb imp zipimport shelve dill cloudpickle importlib.import_module importlib.__import__ importlib.reload \
          importlib.machinery importlib._bootstrap* importlib.util.spec_from* importlib.util.module_from_spec \
-         pkgutil.resolve_name pydoc pickle.load* pickle.Unpickler yaml.unsafe_load* yaml.UnsafeLoader types.CodeType \
+         pkgutil.resolve_name pydoc pickle.load* pickle.Unpickler pandas.read_pickle yaml.Loader yaml.unsafe_load* yaml.UnsafeLoader types.CodeType \
          sys.modules sys._getframe gc.get_objects gc.get_referrers gc.get_referents cProfile.run* profile.run*",
     ),
     (
         Danger::Destructive,
-        "os.remove* os.unlink os.rmdir os.truncate os.ftruncate os.rename* os.replace os.chmod os.chown os.lchown \
+        "os.remove* os.unlink os.rmdir os.truncate os.ftruncate os.rename* os.replace os.chmod os.fchmod os.fchown os.chown os.lchown \
          shutil.rmtree shutil.move shutil.chown",
     ),
     (
@@ -69,7 +69,7 @@ const ATTRIBUTES: [(Danger, &str); 3] = [
         Danger::Dynamic,
         "__subclasses__ __globals__ __builtins__ __import__ __loader__ __getattribute__ f_globals f_builtins",
     ),
-    (Danger::Destructive, "unlink rmdir rmtree"),
+    (Danger::Destructive, "unlink rmdir rmtree chmod"),
     (Danger::Process, "subprocess_exec subprocess_shell"),
 ];
 

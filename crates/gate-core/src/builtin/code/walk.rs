@@ -119,6 +119,14 @@ impl<'a> Visitor<'a> for Walk<'a> {
             self.visit_base(&assign.value);
             self.texts.extend(self.text(&assign.value, 0).map(|text| (target.id.as_str(), text)));
         } else if !self.report.is_full() {
+            let (target, values) = match statement {
+                Stmt::AnnAssign(assign) => (Some(&assign.target), assign.value.as_deref().map(std::slice::from_ref)),
+                Stmt::For(each) => (Some(&each.target), each.iter.as_list_expr().map(|list| &*list.elts)),
+                _ => (None, None),
+            };
+            let mut texts = values.into_iter().flatten().filter_map(|value| self.text(value, 0));
+            let worst = texts.find(|text| holds_credentials(Path::new(text)));
+            self.texts.extend(target.and_then(|target| target.as_name_expr()).map(|name| name.id.as_str()).zip(worst));
             visitor::walk_stmt(self, statement);
         }
     }
@@ -149,7 +157,7 @@ impl<'a> Walk<'a> {
             Expr::Call(call) => self.visit_call(call, expr),
             Expr::BinOp(operation) => {
                 if operation.op == Operator::Div {
-                    self.check_path(expr);
+                    self.check_path(expr, true);
                 }
                 // A long sum nests to the left, and each level of the library's walk takes a large frame.
                 let mut left = expr;
@@ -187,10 +195,18 @@ impl<'a> Walk<'a> {
             Expr::Attribute(attribute) => attribute.attr.as_str(),
             other => other.as_name_expr().map_or("", |name| name.id.as_str()),
         };
+        let on_path =
+            call.func.as_attribute_expr().and_then(|method| method.value.as_call_expr()).is_some_and(is_path_builder);
+        if on_path && (last_name == "rename" || (last_name == "replace" && call.arguments.len() == 1)) {
+            self.refuse(Danger::Destructive, last_name, expr);
+        }
         let keywords = call.arguments.keywords.iter().map(|keyword| &keyword.value);
         for (position, argument) in call.arguments.args.iter().chain(keywords).enumerate() {
             if !listed(HARMLESS_CALLS, last_name) {
-                self.check_path(argument);
+                self.check_path(
+                    argument,
+                    ["open", "Path", "read", "load", "copy"].iter().any(|verb| last_name.starts_with(verb)),
+                );
             }
             if position > 0 || !inspects {
                 self.visit_expr(argument);
@@ -224,12 +240,12 @@ impl<'a> Walk<'a> {
         }
     }
 
-    /// Text with a space in it is taken for words, not for a path.
-    fn check_path(&mut self, expr: &Expr) {
-        if let Some(path) =
-            self.text(expr, 0).filter(|text| text.contains(['.', '/', '_']) && !text.contains(char::is_whitespace))
-            && holds_credentials(Path::new(&path))
-        {
+    /// Text with a space in it is taken for words. So is a bare name such as `meta.key`, unless the call opens files.
+    fn check_path(&mut self, expr: &Expr, opens: bool) {
+        let is_path = |text: &String| {
+            (opens || text.contains('/') || text.starts_with('.')) && !text.contains(char::is_whitespace)
+        };
+        if let Some(path) = self.text(expr, 0).filter(|text| is_path(text) && holds_credentials(Path::new(text))) {
             self.refuse(Danger::Credentials, &path, expr);
         }
     }
@@ -319,6 +335,10 @@ impl<'a> Walk<'a> {
                 &mut [part(&sum.left), part(&sum.right)].into_iter(),
                 if sum.op == Operator::Div { "/" } else { "" },
             ),
+            Expr::BinOp(format) if format.op == Operator::Mod => part(&format.left),
+            Expr::Call(call) if call.func.as_attribute_expr().is_some_and(|method| &method.attr == "format") => {
+                part(&call.func.as_attribute_expr()?.value)
+            }
             Expr::FString(string) => {
                 let mut parts = string.value.elements().map(|element| match element {
                     InterpolatedStringElement::Literal(literal) => Some(literal.value.to_string()),

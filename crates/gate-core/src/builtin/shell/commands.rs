@@ -9,6 +9,8 @@ use crate::text::{list, listed, quote};
 const STANDARD_FOLDERS: [&str; 2] = ["/usr/bin/", "/bin/"];
 /// Their arguments are names or text, and no file's contents are read.
 const OPEN_NO_FILE: &str = "echo printf find ls test [ stat basename dirname which type du touch export";
+/// Their first operand is a pattern or a script.
+const SEARCHERS: &str = "grep egrep fgrep rg ag jq yq sed awk";
 /// They start programs in ways that cannot be followed.
 const OPAQUE: &str = "parallel su runuser chroot script flock screen tmux at batch nsenter unshare systemd-run \
     alias hash enable bind complete compgen fc let mapfile readarray getopts coproc select";
@@ -37,13 +39,23 @@ impl Walk<'_> {
         let Some(path) = program.fixed() else {
             return self
                 .report
-                .refuse("programs", format!("the program's name {} is computed; write it out", quote(&program.text)));
+                .refuse("programs", format!("the program's name {} is computed; write it out", program.quoted()));
         };
         let name = path.rsplit('/').next().unwrap_or(path);
-        let args = if name == "git" { self.after_git_options(args) } else { args };
+        if name == "git" { self.git(path, args) } else { self.run_named(path, name, args) }
+    }
+
+    pub fn run_named(&mut self, path: &str, name: &str, args: &[Word]) {
         self.check_listed(path, args);
         if !listed(OPEN_NO_FILE, name) && !usage::of(name).is_some_and(Usage::launches) {
-            args.iter().skip(usize::from(name == "jq")).for_each(|arg| self.name_file(arg));
+            let pattern = args.iter().position(|arg| !arg.text.starts_with('-') && !arg.is_number);
+            let pattern = pattern.filter(|_| {
+                listed(SEARCHERS, name)
+                    && !args.iter().any(|arg| arg.text.starts_with("-e") || arg.text.starts_with("-f"))
+            });
+            let files =
+                args.iter().enumerate().filter(|(at, arg)| Some(*at) != pattern && !arg.text.starts_with("--exclude"));
+            files.for_each(|(_, arg)| self.name_file(arg));
         }
         if listed(OPAQUE, name) {
             self.report.refuse("programs", format!("what {} starts cannot be checked", quote(name)));
@@ -73,6 +85,18 @@ impl Walk<'_> {
     }
 
     fn program(&mut self, name: &str, usage: &Usage, args: &[Word]) {
+        // The suffix of a backup can name another folder.
+        if name.ends_with("sed")
+            && args.iter().any(|arg| {
+                arg.text.starts_with('-')
+                    && arg.text.contains('i')
+                    && arg.text.contains('/')
+                    && !arg.text.starts_with("-e")
+                    && !arg.text.starts_with("--e")
+            })
+        {
+            self.write(&Word::anything());
+        }
         let bounded = !self.shell.area.roots.is_empty();
         if !bounded && listed("mv ln cp chmod chown chgrp", name) {
             return;
@@ -90,10 +114,27 @@ impl Walk<'_> {
                 spills.copied().chain(from(position)).filter(|word| word.text != "-").for_each(|word| self.write(word));
             }
             Operands::Changed(position) if bounded => {
-                from(position.min(operands.len().saturating_sub(1))).for_each(|word| self.write(word))
+                // A mode such as `-x` looks like an option, and then the first operand is a file.
+                let has_mode = arguments.options.iter().any(|(option, _)| listed("-r -w -x", option));
+                from(if has_mode { 0 } else { position }).for_each(|word| self.write(word));
             }
             Operands::LastChanged if bounded => {
-                from(operands.len().saturating_sub(1)).for_each(|word| self.write(word))
+                // After a late option, the last operand may be that option's value.
+                let is_late = args
+                    .iter()
+                    .skip_while(|arg| arg.text.starts_with('-'))
+                    .any(|arg| arg.text.starts_with('-') && !arg.text.contains('='));
+                let first = if arguments.has("-d") {
+                    0
+                } else if is_late {
+                    1
+                } else {
+                    operands.len().saturating_sub(1)
+                };
+                for word in from(first) {
+                    let is_remote = word.text.split('/').next().is_some_and(|start| start.contains(':'));
+                    self.write(&if is_remote { Word { computed_from: Some(0), ..word.clone() } } else { word.clone() });
+                }
             }
             Operands::Program(position) => self.launch(name, &arguments, from(position).cloned().collect()),
             Operands::Script(position) => self.joined_script(name, from(position)),
@@ -105,7 +146,9 @@ impl Walk<'_> {
                 self.write(&Word::literal("."))
             }
             "tar" => self.tar(&arguments),
-            "git" => self.git(args),
+            "unzip" if !arguments.has("-d -l -p -t -v -Z") => self.write(&Word::literal(".")),
+            "curl" if args.iter().any(|arg| arg.text.contains("%output{")) => self.write(&Word::anything()),
+            "ln" => self.places.makes_link = true,
             "sed" | "gsed" => self.with_script(name, &arguments, embedded::sed_is_pure),
             "awk" | "gawk" | "mawk" | "nawk" => self.with_script(name, &arguments, embedded::awk_is_pure),
             _ => {}
@@ -168,7 +211,7 @@ impl Walk<'_> {
     pub fn refuse_hidden(&mut self, name: &str, word: &Word) {
         let reason = format!(
             "{} could turn into any option of {}; write it out, or quote it after `./` or `--`",
-            quote(&word.text),
+            word.quoted(),
             quote(name)
         );
         self.report.refuse("options", reason);
@@ -215,55 +258,6 @@ impl Walk<'_> {
             arguments.values("-f --file").filter(|file| file.text != "-").for_each(|file| self.write(file));
         }
     }
-
-    fn git(&mut self, args: &[Word]) {
-        let has = |names: &str| {
-            args.iter().skip(1).any(|arg| {
-                listed(names, &arg.text) || (arg.text.len() > 2 && listed(names, arg.text.get(..2).unwrap_or_default()))
-            })
-        };
-        let runs_commands = match args.first().map_or("", |subcommand| &subcommand.text) {
-            "rebase" | "difftool" => has("-x"),
-            "clone" => has("-c -u"),
-            "bisect" => has("run"),
-            "submodule" => has("foreach"),
-            "config" => {
-                !has("--get --get-all --get-regexp --list -l get list user.name user.email")
-                    && args.iter().filter(|arg| !arg.text.starts_with('-')).count() > 2
-            }
-            _ => false,
-        };
-        if runs_commands || args.iter().any(|arg| arg.text.starts_with("ext::")) {
-            self.report.refuse("options", "this git command can start other programs");
-        }
-    }
-
-    /// The subcommand and what follows it.
-    fn after_git_options<'w>(&mut self, mut args: &'w [Word]) -> &'w [Word] {
-        let is_harmless = |setting: &str| {
-            ["color.", "user.name=", "user.email=", "core.quotepath=", "advice."].iter().any(|s| setting.starts_with(s))
-                || setting == "core.pager=cat"
-        };
-        loop {
-            args = match args {
-                [option, rest @ ..]
-                    if option.fixed().is_some_and(|option| listed("--no-pager -P --no-optional-locks", option)) =>
-                {
-                    rest
-                }
-                [option, folder, rest @ ..] if option.text == "-C" && folder.fixed().is_some() => rest,
-                [option, setting, rest @ ..] if option.text == "-c" && setting.fixed().is_some_and(is_harmless) => rest,
-                [option, ..] if option.text.starts_with('-') && !listed("--version --help", &option.text) => {
-                    self.report.refuse(
-                        "options",
-                        format!("what {} does cannot be checked", quote(&format!("git {}", option.text))),
-                    );
-                    return args;
-                }
-                _ => return args,
-            };
-        }
-    }
 }
 
 /// Each option in a word, with where its value would begin: `-ab1` gives `-a` and `-b`, and `--key=1` gives `--key`.
@@ -291,15 +285,7 @@ fn respell(name: &str, args: &[Word]) -> Option<Vec<Word>> {
             }
             Some(words.into_iter().chain(rest).collect())
         }
-        // To other subcommands, `-m` is a flag.
-        ("git", [subcommand, ..]) if listed("commit tag merge stash notes", &subcommand.text) => {
-            let is_message = |word: &Word| word.fixed().is_some_and(|text| listed("-m -am -sm -qm", text));
-            Some(
-                args.iter()
-                    .map(|word| if is_message(word) { Word::literal("--message") } else { word.clone() })
-                    .collect(),
-            )
-        }
+        ("git", _) => super::git::respell(args),
         ("xargs", _) => {
             let mut in_options = true;
             let modern = |(position, word): (usize, &Word)| {

@@ -1,5 +1,7 @@
 //! Scripts for `sed` and `awk`, which can start programs and write files. What is not understood is not pure.
 
+const MAX_AWK_BYTES: usize = 8 << 10;
+
 type Chars<'a> = std::iter::Peekable<std::str::Chars<'a>>;
 
 pub fn sed_is_pure(script: &str) -> bool {
@@ -15,8 +17,9 @@ pub fn sed_is_pure(script: &str) -> bool {
                 is_closed
             }),
             'a' | 'i' | 'c' | '#' => {
-                // Text runs to the end of the line. Lines after it are read as commands, which errs on the safe side.
-                while chars.next_if(|c| *c != '\n').is_some() {}
+                while let Some(c) = chars.next_if(|c| *c != '\n') {
+                    chars.next_if(|_| c == '\\' && command != '#');
+                }
                 true
             }
             ':' | 'b' | 't' | 'T' => {
@@ -33,7 +36,7 @@ pub fn sed_is_pure(script: &str) -> bool {
     true
 }
 
-/// Versions differ on whether the delimiter ends a pattern inside brackets, so that case is not understood.
+/// Inside brackets the delimiter is an ordinary character. Old versions differ, so only `[/]` and `[^/]` may hold it.
 fn skip_pattern(chars: &mut Chars, delimiter: char, has_brackets: bool) -> bool {
     let mut in_brackets = 0usize;
     while let Some(c) = chars.next() {
@@ -44,6 +47,9 @@ fn skip_pattern(chars: &mut Chars, delimiter: char, has_brackets: bool) -> bool 
                 in_brackets += 1;
                 chars.next_if_eq(&'^');
                 chars.next_if_eq(&']');
+                if chars.next_if_eq(&delimiter).is_some() && chars.peek() != Some(&']') {
+                    return false;
+                }
             }
             ']' => in_brackets = in_brackets.saturating_sub(1),
             _ => {}
@@ -53,7 +59,7 @@ fn skip_pattern(chars: &mut Chars, delimiter: char, has_brackets: bool) -> bool 
 }
 
 pub fn awk_is_pure(script: &str) -> bool {
-    if script.contains("\\\n") || ["system", "getline", "ARGV", "@"].iter().any(|word| script.contains(word)) {
+    if script.contains("\\\n") || script.len() > MAX_AWK_BYTES {
         return false;
     }
     let (mut chars, mut code) = (script.chars().peekable(), String::new());
@@ -62,8 +68,9 @@ pub fn awk_is_pure(script: &str) -> bool {
         let is_understood = match c {
             '"' => skip_pattern(&mut chars, '"', false),
             '/' if !after_operand() => skip_pattern(&mut chars, '/', true),
+            '/' if code.trim_end_matches(|c: char| c.is_ascii_digit()).ends_with('$') => true,
             // It divides or begins a pattern; a quote after it could be text to one reading and code to the other.
-            '/' => !chars.clone().take_while(|c| *c != '\n').take(256).skip_while(|c| *c != '"').any(|c| c == '/'),
+            '/' => !chars.clone().take(MAX_AWK_BYTES).skip_while(|c| *c != '"').any(|c| c == '/'),
             '#' => false,
             _ => true,
         };
@@ -74,7 +81,9 @@ pub fn awk_is_pure(script: &str) -> bool {
     }
     let redirects =
         |statement: &str| statement.split_once("print").is_some_and(|(_, output)| has_bare_redirect(output));
-    !code.replace("||", "").contains('|') && !code.split([';', '}']).any(redirects)
+    !["system", "getline", "ARGV", "@"].iter().any(|word| code.contains(word))
+        && !code.replace("||", "").contains('|')
+        && !code.split([';', '}']).any(redirects)
 }
 
 /// Inside parentheses, `>` compares.

@@ -38,6 +38,7 @@ impl Walk<'_> {
             words.drain(..settings);
         }
         if name == "xargs" {
+            arguments.values("-a --arg-file").for_each(|file| self.name_file(file));
             if words.is_empty() {
                 words.push(Word::literal("echo"));
             }
@@ -157,6 +158,7 @@ impl Walk<'_> {
     }
 
     fn find_exec<'w>(&mut self, words: &mut impl Iterator<Item = &'w Word>, starts: &[Word], moves: bool) {
+        starts.iter().for_each(|start| self.name_file(start));
         let mut command: Vec<Word> = Vec::new();
         for word in words {
             if word.text == ";" || (word.text == "+" && command.last().is_some_and(|last| last.text == "{}")) {

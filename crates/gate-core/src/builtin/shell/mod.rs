@@ -3,6 +3,7 @@
 mod builtins;
 mod commands;
 mod embedded;
+mod git;
 mod launchers;
 mod parse;
 mod usage;

@@ -118,6 +118,7 @@ const USAGES: &[(&str, Usage)] = &[
     ("tar", Usage { valued: "-f -C -T -X -b --file --directory --exclude --files-from", writes: "-g --listed-incremental --index-file",
         refused: "-I -F -P --to-command --use-compress-program --checkpoint-action --rsh-command --rmt-command \
             --info-script --new-volume-script --remove-files --absolute-names --transform --xform", ..PLAIN }),
+    ("unzip", Usage { valued: "-P -x", writes: "-d", refused: "-:", ..PLAIN }),
     ("zip", Usage { refused: "-T -m --unzip-command --move", ..PLAIN }),
     ("rm rmdir shred unlink gzip gunzip bzip2 xz", Usage { operands: Operands::Changed(0), ..PLAIN }),
     ("mkdir touch truncate", Usage { valued: "-m -d -t -r -s --mode --date --size", operands: Operands::Changed(0), ..PLAIN }),

@@ -36,6 +36,7 @@ impl Walk<'_> {
         if steers && !is_harmless {
             self.report.refuse("variables", format!("setting {} could change what a program runs", quote(name)));
         }
+        self.name_file(value);
         *self.variables.is_numeric.entry(name.to_owned()).or_insert(true) &= value.is_number;
     }
 

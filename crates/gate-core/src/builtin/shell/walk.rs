@@ -3,7 +3,7 @@
 use brush_parser::ast::{
     AndOr, AndOrList, Assignment, AssignmentName, AssignmentValue, BinaryPredicate as Test, Command,
     CommandPrefixOrSuffixItem as Item, CompoundCommand, CompoundList, ExtendedTestExpr, IoFileRedirectKind as Kind,
-    IoFileRedirectTarget as Target, IoRedirect, Pipeline, RedirectList, SimpleCommand, UnaryPredicate,
+    IoFileRedirectTarget as Target, IoHereDocument, IoRedirect, Pipeline, RedirectList, SimpleCommand, UnaryPredicate,
 };
 
 use super::parse::with_parsed;
@@ -296,20 +296,22 @@ impl<'a> Walk<'a> {
                 self.write(&file);
             }
             IoRedirect::HereString(_, text) => drop(self.word(&text.value)),
-            IoRedirect::HereDocument(_, document) => {
-                // Bash joins continued lines before it looks for the end; the parser does not.
-                let end = document.here_end.value.replace(['\'', '"', '\\'], "");
-                let joined = document.doc.value.replace("\\\n", "");
-                if document.here_end.value.contains(['$', '`'])
-                    || (document.requires_expansion
-                        && (joined.lines().any(|line| line.trim() == end)
-                            || !(joined.is_empty() || joined.ends_with('\n'))))
-                {
-                    self.unreadable("shells could disagree on where its here-document ends");
-                } else if document.requires_expansion {
-                    self.read_word(&joined, Quoting::HereDocument);
-                }
-            }
+            IoRedirect::HereDocument(_, document) => self.here_document(document),
+        }
+    }
+
+    fn here_document(&mut self, document: &IoHereDocument) {
+        let (tag, body) = (&document.here_end.value, &document.doc.value);
+        let end = tag.replace(['\'', '"', '\\'], "");
+        // Unlike the parser, bash joins continued lines first, and inside `$(...)` also ends at a line such as `EOF)`.
+        let body = if document.requires_expansion { body.replace("\\\n", "") } else { body.clone() };
+        let could_end = |line: &str| {
+            line.trim_start_matches('\t').strip_prefix(&end).is_some_and(|rest| rest.is_empty() || rest.contains(')'))
+        };
+        if tag.contains(['$', '`']) || body.split('\n').any(could_end) || !(body.is_empty() || body.ends_with('\n')) {
+            self.unreadable("shells could disagree on where its here-document ends");
+        } else if document.requires_expansion {
+            self.read_word(&body, Quoting::HereDocument);
         }
     }
 }

@@ -1,5 +1,7 @@
 //! Reads one word: what is known of its value, and the commands inside it.
 
+use smol_str::SmolStr;
+
 use super::parse::with_parsed;
 use super::walk::Walk;
 
@@ -10,6 +12,8 @@ const STEADY_VARIABLES: [&str; 5] = ["HOME", "PWD", "TMPDIR", "USER", "LOGNAME"]
 pub struct Word {
     /// Without quotes. Each part that is computed when the line runs is a `$`.
     pub text: String,
+    /// As the model wrote it, where that differs.
+    pub written: Option<SmolStr>,
     /// Where the first such part begins.
     pub computed_from: Option<usize>,
     /// A computed part may become several words, of which only the first has the known start.
@@ -48,6 +52,10 @@ impl Word {
         (self.splits && !self.is_number) || is_open || names_a_file
     }
 
+    pub fn quoted(&self) -> String {
+        crate::text::quote(self.written.as_deref().unwrap_or(&self.text))
+    }
+
     pub fn tail(&self, from: usize) -> Self {
         let text = self.text.get(from..).unwrap_or_default().to_owned();
         Self { text, computed_from: self.computed_from.map(|at| at.saturating_sub(from)), ..self.clone() }
@@ -79,6 +87,7 @@ impl Walk<'_> {
             self.unreadable(&cause);
             word.computed(true);
         }
+        word.written = word.computed_from.map(|_| raw.into());
         word.is_number |=
             word.computed_from.is_none() && !word.text.is_empty() && word.text.bytes().all(|b| b.is_ascii_digit());
         word
@@ -205,7 +214,13 @@ impl Walk<'_> {
 
     fn substitute(&mut self, script: &str, splits: bool, word: &mut Word) {
         self.subshell(|walk| walk.script(script));
-        if script.trim() == "pwd" { steady("PWD", word) } else { word.computed(splits) }
+        let prints_commit = script.starts_with("git merge-base ")
+            && script.chars().all(|c| c.is_ascii_alphanumeric() || " -_/.~^".contains(c));
+        match script.trim() {
+            "pwd" => steady("PWD", word),
+            _ if prints_commit || script == "git rev-parse HEAD" => steady("", word),
+            _ => word.computed(splits),
+        }
     }
 
     /// The inside of `${...}`. Forms that make bash evaluate a variable's value are refused.

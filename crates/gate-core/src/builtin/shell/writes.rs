@@ -6,7 +6,7 @@ use std::rc::Rc;
 use super::walk::Walk;
 use super::word::Word;
 use crate::files::{self, Files};
-use crate::text::{listed, quote};
+use crate::text::listed;
 
 const MAX_FOLDERS: usize = 16;
 const DEVICES: &str = "/dev/null /dev/stdout /dev/stderr /dev/tty /dev/fd/1 /dev/fd/2 /dev/fd/63";
@@ -16,6 +16,9 @@ pub struct Places<'a> {
     pub folders: Folders,
     /// How many loops enclose the current command.
     pub loops: usize,
+    /// The line makes a link, which cannot be followed before it exists.
+    pub makes_link: bool,
+    has_moved: bool,
     moves_in_loop: bool,
     writes_nearby: bool,
     roots: Option<Vec<PathBuf>>,
@@ -41,13 +44,23 @@ impl Folders {
 impl<'a> Places<'a> {
     pub fn new(files: &'a dyn Files) -> Self {
         let folders = Folders(Some([PathBuf::new()].into()));
-        Self { files, folders, loops: 0, moves_in_loop: false, writes_nearby: false, roots: None }
+        Self {
+            files,
+            folders,
+            loops: 0,
+            makes_link: false,
+            has_moved: false,
+            moves_in_loop: false,
+            writes_nearby: false,
+            roots: None,
+        }
     }
 }
 
 impl Walk<'_> {
     pub fn change_folder(&mut self, to: &Word) {
         const LONGEST_PATH: usize = 4096;
+        self.places.has_moved = true;
         self.places.moves_in_loop |= self.places.loops > 0;
         let paths = to.fixed().filter(|to| *to != "-").and_then(|to| self.readings(to));
         self.places.folders =
@@ -63,22 +76,23 @@ impl Walk<'_> {
         }
         let (area, files) = (&self.shell.area, self.places.files);
         if area.roots.is_empty() {
-            return self.report.refuse(
-                "roots",
-                format!("the command writes to {}, and no folder may be written", quote(&target.text)),
-            );
+            return self
+                .report
+                .refuse("roots", format!("the command writes to {}, and no folder may be written", target.quoted()));
         }
         // A glob in the last part stays in its folder; `.*` can match `..`.
         let (folder, name) = target.text.trim_end_matches('/').rsplit_once('/').unwrap_or(("", &target.text));
         let strays =
             target.is_glob && (folder.contains(['*', '?', '[']) || name.starts_with(".*") || name.starts_with(".?"));
-        let paths = Some(&target.text)
-            .filter(|_| target.computed_from.is_none() && !strays)
-            .and_then(|text| self.readings(text));
+        let strays = strays || (self.places.makes_link && target.text.contains(".."));
+        // So do plain names in braces, as in `src/{a,b}`.
+        let in_braces = target.computed_from.and_then(|at| name.strip_prefix('{').filter(|_| at == folder.len() + 1));
+        let is_known = target.computed_from.is_none() || in_braces.is_some_and(|names| !names.contains(['.', '$']));
+        let paths = Some(&target.text).filter(|_| is_known && !strays).and_then(|text| self.readings(text));
         let Some((paths, start)) = paths.zip(area.cwd(files)) else {
             return self
                 .report
-                .refuse("roots", format!("where {} leads is not known; write the path out", quote(&target.text)));
+                .refuse("roots", format!("where {} leads is not known; write the path out", target.quoted()));
         };
         self.places.writes_nearby |= !target.text.starts_with(['/', '~']);
         let roots = self.places.roots.get_or_insert_with(|| area.roots.resolved(files));
@@ -91,18 +105,22 @@ impl Walk<'_> {
         let could_be =
             |device: &str| known.starts_with(device) || (file.computed_from.is_some() && device.starts_with(known));
         if could_be("/dev/tcp/") || could_be("/dev/udp/") {
-            self.report.refuse("roots", format!("reading from {} could open a network connection", quote(&file.text)));
+            self.report.refuse("roots", format!("reading from {} could open a network connection", file.quoted()));
         }
         self.name_file(file);
     }
 
-    /// An argument that may be a file. Most are not, so only its spelling is looked at.
+    /// An argument that may be a file. Most are not, so links are not followed.
     pub fn name_file(&mut self, word: &Word) {
-        let text = word.text.rsplit(['=', '@']).next().unwrap_or_default();
-        let could_be_file =
-            text.contains(['.', '/', '_']) && !text.contains([' ', '\n', '\\']) && !text.contains("://");
-        if could_be_file && text.len() < 4096 {
-            self.shell.area.check_denied(text, &files::normalize(Path::new(text)), self.report);
+        let (area, text) = (&self.shell.area, word.text.rsplit(['=', '@', ':']).next().unwrap_or_default());
+        let is_words = text.contains(['\n', '\\']) || (text.contains(' ') && !text.contains('/'));
+        let is_bare = !text.contains(['.', '/', '_']) && !self.places.has_moved && !area.denies_any();
+        if is_words || is_bare || text.is_empty() || text.len() >= 4096 || word.text.contains("://") {
+            return;
+        }
+        let start = area.denies_any().then(|| area.cwd(self.places.files)).flatten().unwrap_or_default();
+        for path in self.readings(text).unwrap_or_else(|| vec![text.into()]) {
+            area.check_denied(text, &files::normalize(&start.join(path)), self.report);
         }
     }
 

@@ -19,7 +19,7 @@ const PREFIXES: &str = "pg_ lo_ dblink http_get http_post http_put http_patch ht
 const HARMLESS: &str = "pg_typeof pg_size_pretty pg_column_size pg_relation_size pg_total_relation_size pg_table_size \
     pg_indexes_size pg_database_size pg_table_is_visible pg_get_expr pg_get_constraintdef pg_get_indexdef \
     pg_get_userbyid pg_get_serial_sequence pg_input_is_valid";
-const SCHEMAS: &str = "aws_s3 aws_lambda net cron utl_http utl_file utl_inaddr dbms_pipe dbms_xmlgen dbms_lock";
+const SCHEMAS: &str = "aws_s3 aws_lambda cron utl_http utl_file utl_inaddr dbms_pipe dbms_xmlgen dbms_lock";
 /// Table functions that only reshape their arguments.
 const PURE_TABLES: &str = "unnest generate_series generate_subscripts generate_array generate_date_array json_each \
     json_each_text json_tree json_array_elements json_array_elements_text json_object_keys json_to_recordset json_to_record \

@@ -25,7 +25,7 @@ pub fn apply(
     match (own_limit(query), dialect) {
         (Limit::Rows(count, _), _) if count <= rows => Ok(None),
         (Limit::Rows(_, Some(place)), _) => Ok(Some(editor.replace(editor.range(place), &rows.to_string()))),
-        (limit, Dialect::Mssql) => editor.for_sql_server(query, &limit).map(Some),
+        (limit @ Limit::Rows(..), _) | (limit, Dialect::Mssql) => editor.for_sql_server(query, &limit).map(Some),
         (Limit::None, _) if takes_a_limit(query) && editor.keyword(Keyword::LIMIT).is_none() => {
             let clause = editor.keyword(Keyword::OFFSET).filter(|_| query.limit_clause.is_some());
             Ok(Some(match clause {
@@ -33,7 +33,9 @@ pub fn apply(
                 None => editor.insert(editor.end(), &format!(" LIMIT {rows}")),
             }))
         }
-        _ => Ok(Some(editor.wrap())),
+        // Only these two keep a subquery's order and repeated column names.
+        (_, Dialect::Postgres | Dialect::Sqlite) => Ok(Some(editor.wrap())),
+        _ => Err("end it with LIMIT and a plain number"),
     }
 }
 
@@ -113,7 +115,9 @@ struct Editor<'a> {
 
 impl Editor<'_> {
     fn wrap(&self) -> String {
-        let inner = self.text.get(..self.offset(self.end())).unwrap_or(self.text);
+        let start = self.tokens.iter().find(|token| !matches!(token.token, Token::Whitespace(_) | Token::SemiColon));
+        let range = self.range(start.map_or(self.end(), |token| token.span.start)..self.end());
+        let inner = self.text.get(range).unwrap_or(self.text);
         format!("SELECT * FROM ({inner}) AS limited LIMIT {}", self.rows)
     }
 

@@ -159,6 +159,8 @@ impl Sql {
         report: &mut Report,
     ) -> Result<(), ParserError> {
         let mut parser = Parser::new(self.settings.dialect.grammar()).with_tokens_with_locations(tokens);
+        // T-SQL is often written `;WITH ...`.
+        while parser.consume_token(&Token::SemiColon) {}
         let statement = parser.parse_statement()?;
         let mut ended = false;
         while parser.consume_token(&Token::SemiColon) {

@@ -195,7 +195,7 @@ impl Visitor for Walk<'_> {
     fn pre_visit_expr(&mut self, expr: &Expr) -> ControlFlow<()> {
         match expr {
             Expr::Function(function) => self.function(&function.name),
-            Expr::BinaryOp { left, op: BinaryOperator::Or, right } if tautology::has_true_branch(left, right) => {
+            Expr::BinaryOp { left, op, right } if self.is_or(op) && tautology::has_true_branch(left, right) => {
                 self.report.refuse("always_true", "a branch of an OR is always true; remove it");
             }
             Expr::CompoundIdentifier(parts) => parts.last().into_iter().for_each(|field| self.field(field)),
@@ -240,6 +240,11 @@ impl Walk<'_> {
             let name = ObjectName::from(table.schema_name.iter().chain(&table.table_name).cloned().collect::<Vec<_>>());
             self.table(&name);
         }
+    }
+
+    fn is_or(&self, op: &BinaryOperator) -> bool {
+        *op == BinaryOperator::Or
+            || (*op == BinaryOperator::StringConcat && self.sql.settings.dialect == Dialect::Mysql)
     }
 
     fn union(&mut self) {

@@ -5,6 +5,10 @@ use std::ops::ControlFlow;
 
 use sqlparser::ast::{BinaryOperator as Op, Expr, Query, SetExpr, UnaryOperator, Value, Visit, Visitor};
 
+use crate::text::listed;
+
+const VARYING: &str = "count random rand now getdate current_date current_timestamp";
+
 /// Whether a branch of this `OR` makes the others pointless. Branches that are themselves `OR`s get their own turn.
 pub fn has_true_branch(left: &Expr, right: &Expr) -> bool {
     let is_true = |branch: &Expr| !matches!(bare(branch), Expr::BinaryOp { op: Op::Or, .. }) && is_always_true(branch);
@@ -22,12 +26,23 @@ pub fn is_always_true(condition: &Expr) -> bool {
         Expr::BinaryOp { left, op: Op::Eq | Op::GtEq | Op::LtEq | Op::Spaceship, right }
         | Expr::IsNotDistinctFrom(left, right)
         | Expr::Like { negated: false, expr: left, pattern: right, .. }
-            if bare(left) == bare(right) && !matches!(literal(left), Some(Value::Placeholder(_))) =>
+            if is_same(bare(left), bare(right)) && !matches!(literal(left), Some(Value::Placeholder(_))) =>
         {
             true
         }
         other => other.visit(&mut ReadsRows).is_continue() && truth(other) != Some(false),
     }
+}
+
+/// `orders.id` and `ID` are one column; `a.id` and `b.id` are not.
+fn is_same(a: &Expr, b: &Expr) -> bool {
+    let column = |expr: &Expr| match expr {
+        Expr::Identifier(name) => Some(name.value.to_lowercase()),
+        Expr::CompoundIdentifier(parts) => Some(parts.last()?.value.to_lowercase()),
+        _ => None,
+    };
+    let is_plain = |expr: &Expr| matches!(expr, Expr::Identifier(_));
+    a == b || ((is_plain(a) || is_plain(b)) && column(a) == column(b))
 }
 
 fn are_opposites(a: &Expr, b: &Expr) -> bool {
@@ -101,8 +116,8 @@ impl Visitor for ReadsRows {
         match expr {
             Expr::Identifier(_) | Expr::CompoundIdentifier(_) | Expr::MatchAgainst { .. } => ControlFlow::Break(()),
             Expr::Value(value) if matches!(value.value, Value::Placeholder(_)) => ControlFlow::Break(()),
-            // `count(*)` names no column.
-            Expr::Function(function) if function.name.to_string().eq_ignore_ascii_case("count") => {
+            // These name no column, and yet vary.
+            Expr::Function(function) if listed(VARYING, &function.name.to_string().to_lowercase()) => {
                 ControlFlow::Break(())
             }
             _ => ControlFlow::Continue(()),
