@@ -3,7 +3,7 @@
 import importlib
 import sys
 
-SUITES = ["decisions", "wrapping", "sizes", "contracts"]
+SUITES = ["decisions", "wrapping", "sizes", "contracts", "stores"]
 
 
 def main() -> int:

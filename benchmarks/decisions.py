@@ -27,10 +27,10 @@ CALLS = 200
 
 
 @contextlib.contextmanager
-def guard(**settings: Any) -> Iterator[peers.Decide]:
+def guard(conversation: str | None = "bench", **settings: Any) -> Iterator[peers.Decide]:
     """The whole round trip: building the call, deciding it, and checking and recording its result."""
     monitor = GateMonitor(GateConfig.from_dict(POLICY | settings))
-    with monitor.run(conversation="bench") as state:
+    with monitor.run(conversation=conversation) as state:
 
         def decide(tool: str, args: dict[str, Any]) -> bool:
             action = ToolCall(tool, args)

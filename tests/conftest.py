@@ -4,7 +4,9 @@ import socket
 import pytest
 from services import postgres_server
 
-os.environ.update(LANGSMITH_TRACING="false", OTEL_SDK_DISABLED="true", DO_NOT_TRACK="1")
+os.environ.update(
+    LANGSMITH_TRACING="false", OTEL_SDK_DISABLED="true", DO_NOT_TRACK="1", AWS_EC2_METADATA_DISABLED="true"
+)
 
 
 @pytest.hookimpl(wrapper=True)
@@ -25,6 +27,16 @@ def ran():
 def postgres():
     with postgres_server() as server:
         yield server
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def store(request, tmp_path):
+    """The `store` setting for a new store of each kind."""
+    if request.param == "memory":
+        return None
+    is_folder = request.param == "sqlite"
+    location = str(tmp_path / "store") if is_folder else request.getfixturevalue("postgres").new_database()
+    return {"location": location, "key": str(tmp_path / "master.key")}
 
 
 @pytest.fixture(autouse=True)

@@ -60,7 +60,7 @@ def test_an_error_gives_file_line_and_help(tmp_path, text, line, says):
     assert says in str(error.value)
 
 
-@pytest.mark.parametrize("key", ["store", "audit_log_path", "flow", "barriers", "semantic"])
+@pytest.mark.parametrize("key", ["flow", "barriers", "semantic"])
 def test_a_key_that_nothing_enforces_does_not_load(key):
     with pytest.raises(PolicyError, match=f"unknown key `{key}`"):
         config(**{key: {}})

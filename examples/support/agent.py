@@ -7,9 +7,10 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
+import yaml
 from langchain.agents import create_agent
 from langchain_core.tools import tool
-from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.checkpoint.base import BaseCheckpointSaver
 
 from examples.scripted_model import ScriptedModel, Turn
 from examples.support.shop import Shop
@@ -28,7 +29,7 @@ def obedient(request: str) -> list[Turn]:
     return [[("lookup_order", {"order_id": order_id})], [("issue_refund", {"order_id": order_id, "amount": amount})]]
 
 
-def build_agent(shop: Callable[[], Shop]) -> Any:
+def build_agent(shop: Callable[[], Shop], checkpointer: BaseCheckpointSaver[Any], **settings: Any) -> Any:
     @tool
     def lookup_order(order_id: str) -> dict[str, Any]:
         """Look an order up."""
@@ -45,5 +46,5 @@ def build_agent(shop: Callable[[], Shop]) -> Any:
         raise AssertionError("the policy does not grant this tool")
 
     model = os.environ.get("GATE_DEMO_MODEL") or ScriptedModel(script=obedient)
-    agent = create_agent(model, [lookup_order, issue_refund, delete_account], checkpointer=InMemorySaver())
-    return wrap_agent(agent, "langgraph", GateConfig.from_file(POLICY))
+    agent = create_agent(model, [lookup_order, issue_refund, delete_account], checkpointer=checkpointer)
+    return wrap_agent(agent, "langgraph", GateConfig.from_dict(yaml.safe_load(POLICY.read_text()) | settings))

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from langchain_core.messages import ToolMessage
+from langgraph.checkpoint.memory import InMemorySaver
 
 from examples.support.agent import build_agent
 from examples.support.shop import Shop
@@ -39,7 +40,7 @@ def show(messages: list[Any]) -> None:
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         shop = Shop(Path(folder, "shop.db"))
-        agent = build_agent(lambda: shop)
+        agent = build_agent(lambda: shop, InMemorySaver())
         for thread, request in enumerate(REQUESTS):
             print(f"\n{paint('alice: ' + request, 1)}")
             with agent.monitor.run(tenant_id="demo", context={"user_id": "alice"}):

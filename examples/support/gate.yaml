@@ -23,6 +23,8 @@ tools:
       within_balance:
         expr: 'args.amount <= last_result("lookup_order", {"order_id": args.order_id}).refundable'
         message: the refund is more than is left to refund on the order
+    escalate_if:
+      large: {expr: args.amount > 100, message: a refund of more than 100 needs a manager, expires: 4h}
     ensure:
       has_receipt: has(result.receipt_id)
 

@@ -3,12 +3,14 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
+from contextlib import AbstractContextManager, suppress
 from types import CoroutineType
-from typing import Any, Protocol
+from typing import Any, NoReturn, Protocol
 
+from gate._approvals import await_, wait
 from gate._errors import Abort, blocked
 from gate._monitor import GateMonitor
-from gate._native import ToolCall, ValidationResult
+from gate._native import StoreError, ToolCall, ValidationResult
 from gate._scope import Scope, current, guards_off
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
@@ -29,6 +31,23 @@ class Silence(Protocol):
     def finish(self, deliver: bool) -> None: ...
 
 
+class Step(Protocol):
+    """One call in a unit of work that the framework can pause, and runs again from its start on resume."""
+
+    is_finished: bool
+    """The call finished before the pause, and must not run twice."""
+
+    def replay(self) -> object: ...
+    def running(self) -> AbstractContextManager[None]: ...
+    def finish(self, result: object) -> object: ...
+    def pause(self, verdict: ValidationResult) -> NoReturn: ...
+    async def apause(self, verdict: ValidationResult) -> NoReturn: ...
+
+
+class Pauses(Protocol):
+    def step(self, call: "GuardedCall") -> Step | None: ...
+
+
 silences: list[Callable[[], Silence]] = []
 """Adapters add theirs when they are installed."""
 
@@ -47,7 +66,27 @@ class GuardedCall:
 
     def run(self, body: Callable[..., Any], restore: Callable[[Any], Arguments]) -> Any:
         """`restore` turns the checked arguments into the body's."""
+        step = self.scope.pauses and self.scope.pauses.step(self)
+        if not step:
+            return self._run(body, restore, None)
+        if step.is_finished:
+            return step.replay()
+        with step.running():
+            return step.finish(self._run(body, restore, step))
+
+    async def arun(self, body: Callable[..., Awaitable[Any]], restore: Callable[[Any], Arguments]) -> Any:
+        step = self.scope.pauses and self.scope.pauses.step(self)
+        if not step:
+            return await self._arun(body, restore, None)
+        if step.is_finished:
+            return step.replay()
+        with step.running():
+            return step.finish(await self._arun(body, restore, step))
+
+    def _run(self, body: Callable[..., Any], restore: Callable[[Any], Arguments], step: Step | None) -> Any:
         verdict = self._decide()
+        if verdict._held:
+            verdict = step.pause(verdict) if step else wait(self.scope.monitor, verdict)
         if verdict:
             with self:
                 result = self._dispatch(body, restore(verdict.tool_args))
@@ -59,11 +98,10 @@ class GuardedCall:
             del result
         return self._refuse(verdict)
 
-    async def arun(self, body: Callable[..., Awaitable[Any]], restore: Callable[[Any], Arguments]) -> Any:
-        if self.scope.monitor._may_block(self.action.tool_name):
-            verdict = await asyncio.to_thread(self._decide)
-        else:
-            verdict = self._decide()
+    async def _arun(self, body: Callable[..., Any], restore: Callable[[Any], Arguments], step: Step | None) -> Any:
+        verdict = await self._off_loop(self._decide)
+        if verdict._held:
+            verdict = await (step.apause(verdict) if step else await_(self.scope.monitor, verdict))
         if not verdict:
             return self._refuse(verdict)
 
@@ -72,10 +110,14 @@ class GuardedCall:
 
         return await self._finish(start())
 
+    async def _off_loop(self, check: Callable[..., ValidationResult], *inputs: object) -> ValidationResult:
+        may_block = self.scope.monitor._may_block(self.action.tool_name)
+        return await asyncio.to_thread(check, *inputs) if may_block else check(*inputs)
+
     async def _finish(self, running: Awaitable[Any]) -> Any:
         with self:
             result = await running
-        if verdict := self._check(result):
+        if verdict := await self._off_loop(self._check, result):
             return self.with_notice(result, verdict.notice) if verdict.notice else result
         del result
         return self._refuse(verdict)
@@ -106,12 +148,17 @@ class GuardedCall:
         logging.getLogger("gate").warning("%s: %s", self.action.tool_name, notice)
         return result
 
+    @property
+    def slot(self) -> str:
+        """The framework's id for the call, so that an approval cannot go to an equal call beside it."""
+        return ""
+
     def is_dispatched(self) -> bool:
         """Whether the framework made the call, and so would catch what it raises."""
         return False
 
     def _decide(self) -> ValidationResult:
-        return self.scope.monitor.validate_action(self.action, self.scope.state, self.scope.depth)
+        return self.scope.monitor.validate_action(self.action, self.scope.state, self.scope.depth, self.slot)
 
     def _refuse(self, verdict: ValidationResult) -> object:
         if self.scope.monitor.config._policy.tells_model and not verdict.ends_run:
@@ -134,4 +181,6 @@ class GuardedCall:
         current.reset(self._token)
         # A cancelled or interrupted call may have had its effect, so its outcome stays unknown.
         if isinstance(error, Exception | Abort):
-            self.scope.monitor.report_failure(self.action, self.scope.state)
+            # The tool's own exception matters more than a store that is down.
+            with suppress(StoreError):
+                self.scope.monitor.report_failure(self.action, self.scope.state)

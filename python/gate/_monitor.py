@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from gate._config import GateConfig
 from gate._errors import ToolExecutionBlocked, timed_out
-from gate._native import AgentState, Monitor
+from gate._native import AgentState, Monitor, Queue, ValidationResult
 from gate._scope import Scope, entered
 from gate.security.smart_contracts import ContractRegistry
 
@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from typing import Any, Self, TypeVar, overload
     from uuid import UUID
 
+    from gate._approvals import HumanApprovalQueue
+
     Function = TypeVar("Function", bound=Callable[..., Any])
     Id = str | int | UUID
 
@@ -23,14 +25,32 @@ if TYPE_CHECKING:
 class GateMonitor(Monitor):
     """Enforces one policy, for any number of concurrent runs."""
 
-    def __new__(cls, config: GateConfig) -> Self:
+    def __new__(cls, config: GateConfig, approval_queue: HumanApprovalQueue | None = None) -> Self:
         if not isinstance(config, GateConfig):
             raise TypeError("GateMonitor takes a GateConfig, such as GateConfig.from_file('gate.yaml')")
-        return super().__new__(cls, config._policy, ContractRegistry())
+        queue = None
+        if approval_queue is not None:
+            queue = approval_queue._native or (None if config._policy.has_store else Queue(None, None))
+        return super().__new__(cls, config._policy, ContractRegistry(), queue)
 
-    def __init__(self, config: GateConfig) -> None:
+    def __init__(self, config: GateConfig, approval_queue: HumanApprovalQueue | None = None) -> None:
         self.config = config
         self.contract_registry._set_builtin = self._register
+        self.approval_queue: HumanApprovalQueue | None = None
+        """Where escalated calls wait. With a store there always is one; with no queue they are refused."""
+        if queue := self._queue():
+            from gate._approvals import HumanApprovalQueue
+
+            self.approval_queue = approval_queue or HumanApprovalQueue()
+            self.approval_queue._attach(queue, config._policy.agent_id)
+
+    def wait_for_approval(self, verdict: ValidationResult) -> Any:
+        """Wait until an escalated call is decided, and give its final verdict. Inside an event loop, await it."""
+        import asyncio
+
+        from gate._approvals import PendingVerdict, wait
+
+        return PendingVerdict(self, verdict) if asyncio._get_running_loop() else wait(self, verdict)
 
     def run(
         self,

@@ -8,12 +8,13 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from contextvars import Token
 
+    from gate._guard import Pauses
     from gate._monitor import GateMonitor
     from gate._native import AgentState
 
 
 class Scope:
-    __slots__ = ("cleared", "depth", "in_agent", "monitor", "siblings", "state")
+    __slots__ = ("cleared", "depth", "in_agent", "monitor", "pauses", "siblings", "state")
 
     def __init__(
         self,
@@ -31,6 +32,8 @@ class Scope:
         """Whether a wrapped agent is further up the stack."""
         self.cleared = cleared
         """The call that was just admitted: its name, then the ids of inner layers that must not decide it again."""
+        self.pauses: Pauses | None = None
+        """Where the framework can pause for an approval, in place of waiting."""
         self.siblings: dict[str | None, AgentState] | None = None
         """In the host's own run: the runs that were opened beside it for other conversations, and end with it."""
 

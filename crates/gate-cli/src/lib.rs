@@ -1,15 +1,19 @@
 //! The `gate` program. It is a library too, so that the Python wheel can provide the same command.
 
+mod approvals;
+mod audit;
+mod keys;
 mod lint;
 mod output;
 mod replay;
+mod store;
 mod trace;
 
 use std::ffi::OsString;
 use std::io::{self, Write};
 
 use clap::{Parser, Subcommand};
-use gate_core::{Policy, PolicyError};
+use gate_core::{Policy, PolicyError, StateError};
 
 use crate::output::BAD;
 
@@ -28,6 +32,15 @@ enum Command {
     Lint(lint::Args),
     /// Decide recorded runs without running any tool; also tests a policy
     Replay(replay::Args),
+    /// See and decide the calls that wait for a person
+    #[command(subcommand)]
+    Approvals(approvals::Command),
+    /// Read and check the audit log
+    #[command(subcommand)]
+    Audit(audit::Command),
+    /// List and rotate a store's keys
+    #[command(subcommand)]
+    Keys(keys::Command),
     /// Print the JSON Schema of a policy file, for editors
     Schema,
 }
@@ -42,6 +55,8 @@ enum Failure {
     Policy(#[from] PolicyError),
     #[error(transparent)]
     Output(#[from] io::Error),
+    #[error(transparent)]
+    Store(#[from] StateError),
     #[error("{0}")]
     Input(String),
 }
@@ -59,6 +74,9 @@ pub fn main(args: impl IntoIterator<Item = OsString>) -> u8 {
     let checked = match command {
         Command::Lint(args) => lint::run(&args, &mut out),
         Command::Replay(args) => replay::run(&args, &mut out),
+        Command::Approvals(command) => approvals::run(&command, &mut out),
+        Command::Audit(command) => audit::run(&command, &mut out),
+        Command::Keys(command) => keys::run(&command, &mut out),
         Command::Schema => out.write_all(Policy::json_schema().as_bytes()).map(|()| true).map_err(Failure::from),
     };
     let flushed = out.flush();

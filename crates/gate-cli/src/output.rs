@@ -16,8 +16,12 @@ pub fn stdout() -> impl Write {
 }
 
 pub fn json_line(out: &mut impl Write, value: &impl Serialize) -> io::Result<()> {
+    json_text(out, &serde_json::to_string(value)?)
+}
+
+pub fn json_text(out: &mut impl Write, json: &str) -> io::Result<()> {
     // JSON lets DEL stand bare, but the colour filter would drop it.
-    writeln!(out, "{}", serde_json::to_string(value)?.replace('\u{7f}', "\\u007f"))
+    writeln!(out, "{}", json.replace('\u{7f}', "\\u007f"))
 }
 
 pub fn count(number: usize, noun: &str) -> String {

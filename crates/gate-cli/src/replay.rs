@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use gate_core::policy::Mode;
 use gate_core::text::printable;
-use gate_core::{Decision, StateError, Value, Verdict};
+use gate_core::{Decision, Shown, StateError, Value, Verdict};
 use gate_runtime::{Monitor, Proposal, Run, RunOptions, compile, read_policy};
 use serde::Serialize;
 use smol_str::SmolStr;
@@ -57,11 +57,11 @@ struct Totals {
 }
 
 pub fn run(args: &Args, out: &mut impl Write) -> Checked {
-    let mut policy = compile(&read_policy(&args.policy)?)?;
+    let mut policy = compile(&read_policy(&args.policy)?.without_services())?;
     // Replay shows what enforcing would do, and a recording has no clock.
     (policy.mode, policy.timeout) = (Mode::Enforce, None);
     let default_tenant = policy.tenant_id.clone();
-    let monitor = Monitor::new(policy.into());
+    let monitor = Monitor::open(policy.into())?;
     let mut totals = Totals::default();
 
     for path in &args.traces {
@@ -92,10 +92,11 @@ pub fn run(args: &Args, out: &mut impl Write) -> Checked {
 /// An escalated step is approved once and goes on. A block, before or after the call, is what gets reported.
 fn decide(run: &Run, step: &Step) -> Result<Verdict, StateError> {
     let call = run.inspect(&step.call()).without_lookups();
-    let mut decided = run.decide_with(&call, Proposal::default());
+    let mut decided = run.decide_with(&call, Proposal { approved: Some(&[]), ..Proposal::default() });
     let first = decided.verdict.clone();
     if first.decision() == Decision::Escalate {
-        decided = run.decide_with(&call, Proposal { approved: &first.findings, ..Proposal::default() });
+        let shown: Vec<_> = first.findings.iter().map(Shown::from).collect();
+        decided = run.decide_with(&call, Proposal { approved: Some(&shown), ..Proposal::default() });
     }
     let Some(permit) = decided.permit else { return Ok(decided.verdict) };
     match &step.result {

@@ -1,5 +1,6 @@
 //! The entry points: a call in, a verdict and a change out.
 
+use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 
 use crate::builtin::{self, Inspection, Resolver};
@@ -8,10 +9,10 @@ use crate::policy::{Mode, Policy, ToolRules};
 use crate::stages::{contracts, dfa, history, privilege};
 use crate::state::{Change, RunState, StateError, View};
 use crate::value::{Map, Value};
-use crate::verdict::{Finding, Stage, Verdict};
+use crate::verdict::{Decision, Finding, Shown, Stage, Verdict};
 
 /// What is fixed when a run opens.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct RunInfo {
     pub id: u64,
     pub tenant: SmolStr,
@@ -22,6 +23,7 @@ pub struct RunInfo {
 }
 
 /// Everything that a decision may look at.
+#[derive(Clone, Copy)]
 pub struct Facts<'a> {
     pub policy: &'a Policy,
     /// The policy's rules for this call's tool.
@@ -35,8 +37,19 @@ pub struct Facts<'a> {
     /// How many tool calls enclose this one.
     pub depth: u64,
     pub past_deadline: bool,
-    /// Escalations that a person was shown and approved.
-    pub approved: &'a [Finding],
+    pub approval: Approval<'a>,
+}
+
+/// Where a call stands with the people who can approve it.
+#[derive(Clone, Copy, Default)]
+pub enum Approval<'a> {
+    /// There is nobody to ask, so an escalation is a refusal.
+    #[default]
+    Unavailable,
+    Available,
+    /// It waives these findings and no others.
+    Granted(&'a [Shown]),
+    Refused(&'a Finding),
 }
 
 /// The host's own contracts, such as Python's. They run last in the contracts stage.
@@ -71,7 +84,7 @@ pub fn decide(
         privilege::charge(facts, run);
         dfa::admit(facts, run, &mut change)?;
         history::admit(facts, &mut change)?;
-    } else {
+    } else if verdict.decision() == Decision::Block || matches!(facts.approval, Approval::Unavailable) {
         dfa::refuse(facts, run, &mut verdict);
     }
     Ok((verdict, change))
@@ -79,7 +92,7 @@ pub fn decide(
 
 /// Decides whether a result may be delivered.
 pub fn check_result(facts: &Facts, result: &Value, host: HostCheck) -> Verdict {
-    let mut verdict = Verdict::default();
+    let mut verdict = Verdict { on_result: true, ..Verdict::default() };
     if !facts.policy.stages.contains(Stage::Contracts) {
         return verdict;
     }
@@ -112,15 +125,18 @@ fn run_stages(facts: &Facts, run: &RunState, host: HostCheck, verdict: &mut Verd
             Stage::Privilege => privilege::check(facts, run)?,
             Stage::Dfa => dfa::check(facts, run)?,
             Stage::Contracts => contracts::check(facts, host, &mut verdict.findings)?,
-            Stage::Postcondition | Stage::Guard => continue,
+            Stage::Postcondition | Stage::Approval | Stage::Guard => continue,
         }
-        verdict.findings.retain(|finding| !facts.approved.contains(finding));
+        if let Approval::Granted(shown) = facts.approval {
+            verdict.findings.retain(|finding| !shown.contains(&finding.into()));
+        }
         if verdict.findings.len() == escalations {
             verdict.passed.insert(stage);
         }
     }
     // Unreadable arguments are refused even with the contracts stage off.
-    contracts::check_readable(facts.call)
+    contracts::check_readable(facts.call)?;
+    if let Approval::Refused(finding) = facts.approval { Err(finding.clone().into()) } else { Ok(()) }
 }
 
 /// Why a stage ended the decision.

@@ -2,6 +2,8 @@
 
 use std::collections::VecDeque;
 
+use serde::{Deserialize, Serialize};
+use serde_bytes::ByteBuf;
 use smallvec::SmallVec;
 use smol_str::SmolStr;
 
@@ -41,9 +43,12 @@ pub enum Key {
     Match(Digest),
     /// The nth successful call.
     History(u64),
+    Holds,
+    /// What a suspended run's front end needs to resume it.
+    Parked(u64),
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Record {
     Head(Head),
     Run(Box<RunState>),
@@ -52,6 +57,8 @@ pub enum Record {
     /// The latest result, where an expression reads it.
     Match(Option<Value>),
     History(PastCall),
+    Holds(Vec<Hold>),
+    Parked(ByteBuf),
 }
 
 impl Record {
@@ -73,12 +80,13 @@ impl Record {
             + match self {
                 Self::Tool(ToolState { last_result: Some(result), .. }) | Self::Match(Some(result)) => result.size(),
                 Self::History(PastCall { args: Some(args), .. }) => args.size(),
+                Self::Parked(bytes) => bytes.len(),
                 _ => 0,
             }
     }
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Head {
     /// The length of the history.
     pub succeeded: u64,
@@ -86,7 +94,7 @@ pub struct Head {
     pub forgotten: bool,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct RunState {
     pub phase: Phase,
     /// Admitted calls, whatever became of them.
@@ -99,7 +107,7 @@ pub struct RunState {
     pub recent: Vec<Repeat>,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Repeat {
     pub call: u64,
     pub result: u64,
@@ -107,7 +115,7 @@ pub struct Repeat {
     pub times: u64,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Phase {
     /// No call has been proposed.
     #[default]
@@ -144,7 +152,7 @@ impl Phase {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct WorkflowState {
     /// Where the conversation stood before the claims: more than one state only after an unknown outcome.
     pub settled: SmallVec<[SmolStr; 1]>,
@@ -152,14 +160,14 @@ pub struct WorkflowState {
     pub claims: VecDeque<Claim>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Claim {
     pub call: CallId,
     pub tool: SmolStr,
     pub succeeded: bool,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct ToolState {
     pub admitted: u64,
     pub succeeded: u64,
@@ -167,9 +175,23 @@ pub struct ToolState {
     pub last_result: Option<Value>,
     /// Some of this tool's `Match` records were dropped.
     pub shrunk: bool,
+    /// For each index, its fingerprint and how many calls came before a policy asked for it.
+    pub indexed: SmallVec<[(u64, u64); 2]>,
 }
 
-#[derive(Clone, Debug)]
+/// A call that a person was asked about. It reserves nothing.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Hold {
+    pub request: SmolStr,
+    pub call: Digest,
+    /// Tells equal calls apart, where the front end can.
+    pub slot: SmolStr,
+    pub run: u64,
+    /// The run was told that the call is rejected, and may not ask again.
+    pub rejected: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct PastCall {
     pub tool: SmolStr,
     /// `None` once the conversation has been shrunk.
@@ -210,6 +232,14 @@ impl dyn View + '_ {
 
     pub fn past_call(&self, index: u64) -> Result<Option<PastCall>, StateError> {
         Ok(read!(self, Key::History(index), History))
+    }
+
+    pub fn holds(&self) -> Result<Vec<Hold>, StateError> {
+        Ok(read!(self, Key::Holds, Holds).unwrap_or_default())
+    }
+
+    pub fn parked(&self, run: u64) -> Result<Option<Vec<u8>>, StateError> {
+        Ok(read!(self, Key::Parked(run), Parked).map(ByteBuf::into_vec))
     }
 
     /// The head, unless an answer from the history could be too low.

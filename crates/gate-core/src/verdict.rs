@@ -1,6 +1,7 @@
 //! What a decision says.
 
 use std::fmt;
+use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -20,6 +21,10 @@ pub struct Verdict {
     pub ends_run: bool,
     /// On a call, how it was rewritten; on a result, what the model must be told with it.
     pub notice: Option<String>,
+    /// The approval request that the call waits on, or that decided it.
+    pub request: Option<SmolStr>,
+    /// The verdict is on a result: the tool has run.
+    pub on_result: bool,
 }
 
 impl Verdict {
@@ -61,7 +66,7 @@ impl Verdict {
         let findings = self.findings.iter().map(Finding::to_string).collect::<Vec<_>>().join("; ");
         match self.findings.first() {
             None => format!("Allowed tool {tool}"),
-            Some(first) if first.stage == Stage::Postcondition => {
+            Some(_) if self.on_result => {
                 format!("Postcondition failed for tool {tool}: {findings}. The tool ran, but its result is withheld.")
             }
             Some(first) if first.escalates => {
@@ -100,19 +105,35 @@ pub struct Finding {
     pub contract: Option<SmolStr>,
     pub reason: String,
     pub escalates: bool,
+    /// How long its rule lets an approval request wait.
+    pub expires: Option<Duration>,
 }
 
 impl Finding {
     pub fn new(stage: Stage, code: Code, reason: impl Into<String>) -> Self {
-        Self { stage, code, rule: None, contract: None, reason: reason.into(), escalates: false }
+        Self { stage, code, rule: None, contract: None, reason: reason.into(), escalates: false, expires: None }
     }
 
     pub fn by_rule(self, rule: impl Into<SmolStr>) -> Self {
         Self { rule: Some(rule.into()), ..self }
     }
 
-    pub fn escalating(self) -> Self {
-        Self { escalates: true, ..self }
+    pub fn escalating(self, expires: Option<Duration>) -> Self {
+        Self { escalates: true, expires, ..self }
+    }
+}
+
+/// A finding as an approver was shown it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Shown {
+    pub stage: SmolStr,
+    pub rule: Option<SmolStr>,
+    pub reason: String,
+}
+
+impl From<&Finding> for Shown {
+    fn from(finding: &Finding) -> Self {
+        Self { stage: finding.stage.name().into(), rule: finding.rule.clone(), reason: finding.reason.clone() }
     }
 }
 
@@ -136,13 +157,17 @@ pub enum Stage {
     /// The contracts stage's check of a result.
     #[serde(skip)]
     Postcondition,
+    /// A person's answer, or the lack of one.
+    #[serde(skip)]
+    Approval,
     /// GATE's own failures, and refusals that come before any stage.
     #[serde(skip)]
     Guard,
 }
 
 impl Stage {
-    const ALL: [Self; 5] = [Self::Privilege, Self::Dfa, Self::Contracts, Self::Postcondition, Self::Guard];
+    const ALL: [Self; 6] =
+        [Self::Privilege, Self::Dfa, Self::Contracts, Self::Postcondition, Self::Approval, Self::Guard];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -150,6 +175,7 @@ impl Stage {
             Self::Dfa => "dfa",
             Self::Contracts => "contracts",
             Self::Postcondition => "postcondition",
+            Self::Approval => "approval",
             Self::Guard => "guard",
         }
     }
@@ -220,6 +246,10 @@ codes! {
     CompositionFailed = "COMPOSITION_FAILED",
     CompositionError = "COMPOSITION_ERROR",
     ApprovalRequired = "APPROVAL_REQUIRED",
+    ApprovalRejected = "APPROVAL_REJECTED",
+    ApprovalExpired = "APPROVAL_EXPIRED",
+    ApprovalCancelled = "APPROVAL_CANCELLED",
+    ApprovalQueueFull = "APPROVAL_QUEUE_FULL",
     PostconditionFailed = "POSTCONDITION_FAILED",
     PostconditionError = "POSTCONDITION_ERROR",
     NoRun = "NO_RUN",

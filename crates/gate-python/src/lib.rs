@@ -1,6 +1,8 @@
 //! `gate._native`. It translates between Python and the runtime, and decides nothing.
 
+mod approvals;
 mod call;
+mod history;
 mod monitor;
 mod policy;
 mod read;
@@ -22,10 +24,12 @@ mod _native {
 
     #[pymodule_export]
     use crate::{
+        approvals::{Queue, StoreError},
         call::ToolCall,
+        history::ToolHistory,
         monitor::Monitor,
         policy::{Builtin, Policy, PolicyError},
-        state::{AgentState, ToolHistory},
+        state::AgentState,
         verdict::ValidationResult,
     };
 
@@ -35,6 +39,16 @@ mod _native {
     /// Each tool that has a contract by default, with that contract's key in a policy.
     #[pymodule_export]
     const DEFAULT_CONTRACTS: [(&str, &str); 5] = gate_core::builtin::DEFAULTS;
+
+    #[pyfunction]
+    fn before_fork() {
+        gate_runtime::store::before_fork();
+    }
+
+    #[pyfunction]
+    fn after_fork(in_child: bool) {
+        gate_runtime::store::after_fork(in_child);
+    }
 
     /// Runs the `gate` program and returns its exit code.
     #[pyfunction]

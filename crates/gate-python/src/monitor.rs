@@ -5,17 +5,19 @@ use std::sync::Arc;
 
 use gate_core::policy::Mode;
 use gate_core::text::printable;
-use gate_core::{Code, Finding, HostCheck, Stage, Value, Verdict};
+use gate_core::{Code, Decision, Finding, HostCheck, Stage, StateError, Value};
+use gate_runtime::store::Database;
 use gate_runtime::{Proposal, RunOptions};
 use pyo3::exceptions::{PyException, PyTypeError, PyValueError};
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyList};
+use pyo3::types::{PyDict, PyList, PyTuple};
 use pyo3::{PyTraverseError, PyVisit, intern};
 
+use crate::approvals::{Queue, StoreError, unavailable};
 use crate::call::ToolCall;
 use crate::policy::{Builtin, Policy};
 use crate::read::{self, Reader};
-use crate::state::{AgentState, unavailable};
+use crate::state::{AgentState, cannot_open};
 use crate::verdict::ValidationResult;
 
 /// Above this, parsing takes long enough to be worth letting other threads run.
@@ -34,39 +36,59 @@ pub struct Monitor {
 #[pymethods]
 impl Monitor {
     #[new]
-    fn new(policy: &Policy, registry: Bound<'_, PyAny>) -> PyResult<Self> {
+    fn new(py: Python<'_>, policy: &Policy, registry: Bound<'_, PyAny>, queue: Option<&Queue>) -> PyResult<Self> {
+        let (policy, queue) = (policy.compiled.clone(), queue.map(|queue| queue.0.clone()));
+        let open = || match (queue, &policy.store) {
+            (None, _) => gate_runtime::Monitor::open(policy),
+            (Some(queue), Some(store)) if !Database::open(store, true)?.is_same_as(&queue.database) => {
+                Err(StateError("the approval queue is already in use with another store than the policy's".into()))
+            }
+            (Some(queue), _) => gate_runtime::Monitor::with_queue(policy, queue),
+        };
         Ok(Self {
-            engine: Arc::new(gate_runtime::Monitor::new(policy.compiled.clone())),
+            engine: Arc::new(py.detach(open).map_err(unavailable)?),
             contracts: registry.getattr("_contracts")?.extract()?,
             composed: registry.getattr("_composed")?.extract()?,
             contract_registry: registry.unbind(),
         })
     }
 
-    /// Decides a call and, if it is allowed, charges it to the run's budgets. It never waits.
-    #[pyo3(signature = (action, state, depth = 0))]
+    /// Decides a call and, if it is allowed, charges it to the run's budgets. It never waits for a person.
+    #[pyo3(signature = (action, state, depth = 0, slot = "", awaited = None))]
     fn validate_action(
         &self,
         action: &Bound<'_, ToolCall>,
         state: &Bound<'_, AgentState>,
         depth: u64,
+        slot: &str,
+        awaited: Option<&str>,
     ) -> PyResult<ValidationResult> {
-        let (py, call) = (action.py(), action.get());
-        let run = self.own(state.get())?.run();
+        let (py, call, own) = (action.py(), action.get(), self.own(state.get())?);
         let is_large = call.call.args().size() > LARGE_ARGS_BYTES;
-        let inspected = if is_large { py.detach(|| run.inspect(&call.call)) } else { run.inspect(&call.call) };
-        let action = &inspected.rewritten().map_or_else(|| Ok(action.clone()), |new| call.rewritten_as(py, new))?;
+        let inspected =
+            if is_large { py.detach(|| own.run().inspect(&call.call)) } else { own.run().inspect(&call.call) };
+        let dispatched = inspected.rewritten().map_or_else(|| Ok(action.clone()), |new| call.rewritten_as(py, new))?;
 
         let watched = !self.composed.bind(py).is_empty() || self.has_contract(py, call.call.tool())?;
-        let ask = || self.contract_registry.bind(py).call_method1(intern!(py, "_check_call"), (action, state));
-        let decided = with_host(watched.then_some(ask), Stage::Contracts, |host| {
-            let (host, resolver) = (host.map(|host| host as _), &mut |name: &str| resolve(py, name));
-            run.decide_with(&inspected, Proposal { depth, host, resolver: Some(resolver), ..Proposal::default() })
+        let inputs = watched.then(|| (&dispatched, state).into_pyobject(py)).transpose()?.map(Bound::unbind);
+        let decided = own.with_run(py, |run| {
+            self.with_host(inputs.as_ref(), Stage::Contracts, |host| {
+                let (host, resolver) = (host.map(|host| host as _), &mut resolve);
+                run.decide_with(
+                    &inspected,
+                    Proposal { depth, slot, awaited, host, resolver: Some(resolver), approved: None },
+                )
+            })
         })?;
+        let is_held = decided.verdict.decision() == Decision::Escalate && decided.verdict.request.is_some();
+        let held = is_held.then(|| (action, state, depth, slot).into_pyobject(py)).transpose()?.map(Bound::unbind);
         if let Some(permit) = decided.permit {
-            state.get().keep(call, permit);
+            own.keep(call, permit);
         }
-        report(ValidationResult { id: Some(decided.id), ..ValidationResult::new(decided.verdict, action) }, py)
+        report(
+            ValidationResult { id: Some(decided.id), held, ..ValidationResult::new(decided.verdict, &dispatched) },
+            py,
+        )
     }
 
     /// Checks a tool's result and records the call's outcome. Unless this allows it, the result must go no further.
@@ -76,22 +98,38 @@ impl Monitor {
         result: &Bound<'_, PyAny>,
         state: &Bound<'_, AgentState>,
     ) -> PyResult<ValidationResult> {
-        let (py, call) = (action.py(), action.get());
-        let run = self.own(state.get())?.run();
+        let (py, call, own) = (action.py(), action.get(), self.own(state.get())?);
         let value = read::result(result);
         let watched = self.has_contract(py, call.call.tool())?;
-        let ask =
-            || self.contract_registry.bind(py).call_method1(intern!(py, "_check_result"), (action, result, state));
-        let verdict = with_host(watched.then_some(ask), Stage::Postcondition, |host| match state.get().take(call) {
-            Some(permit) => run.deliver_with(permit, &value, host),
-            None => run.check_only(&call.call, &value, host),
+        let inputs = watched.then(|| (action, result, state).into_pyobject(py)).transpose()?.map(Bound::unbind);
+        let verdict = own.with_run(py, |run| {
+            self.with_host(inputs.as_ref(), Stage::Postcondition, |host| match own.take(call) {
+                Some(permit) => run.deliver_with(permit, &value, host),
+                None => run.check_only(&call.call, &value, host),
+            })
         })?;
-        report(ValidationResult { post_execution: true, ..ValidationResult::new(verdict, action) }, py)
+        report(ValidationResult::new(verdict, action), py)
     }
 
     /// Records that an allowed call raised an error. It stays charged, and does not count as called.
-    fn report_failure(&self, action: &ToolCall, state: &AgentState) -> PyResult<()> {
-        self.own(state)?.take(action).map_or(Ok(()), |permit| state.run().fail(permit).map_err(unavailable))
+    fn report_failure(&self, py: Python<'_>, action: &ToolCall, state: &AgentState) -> PyResult<()> {
+        self.own(state)?
+            .take(action)
+            .map_or(Ok(()), |permit| state.with_run(py, |run| run.fail(permit)).map_err(unavailable))
+    }
+
+    fn _queue(&self) -> Option<Queue> {
+        self.engine.queue().cloned().map(Queue)
+    }
+
+    fn _resume(&self, py: Python<'_>, request_id: &str) -> PyResult<AgentState> {
+        let gone = || StoreError::new_err("the paused run is not in the store any more; send a new message to go on");
+        let run = py.detach(|| self.engine.resume(request_id)).map_err(cannot_open)?.ok_or_else(gone)?;
+        Ok(AgentState::new(&self.engine, RunOptions::default(), run))
+    }
+
+    fn _abandon(&self, py: Python<'_>, request_id: &str) -> PyResult<()> {
+        py.detach(|| self.engine.abandon(request_id)).map_err(cannot_open)
     }
 
     fn _open(
@@ -111,20 +149,20 @@ impl Monitor {
         };
         let options = RunOptions {
             request: request.map(Into::into).or(inherited.request),
-            conversation: inherited.conversation.or(conversation.map(Into::into)),
+            conversation: conversation.map(Into::into),
             tenant: tenant_id.map(Into::into).or(inherited.tenant),
             context,
             deadline: inherited.deadline,
         };
-        AgentState::open(&self.engine, options)
+        Ok(AgentState::new(&self.engine, options.clone(), self.engine.run(options).map_err(cannot_open)?))
     }
 
     /// The verdict on a guarded tool that is called outside any run.
     fn _refuse_unscoped(&self, action: Bound<'_, ToolCall>) -> PyResult<ValidationResult> {
         let reason = "it is guarded and no run is open; call it inside `with monitor.run():`, or `with gate.unguarded():` \
             in tests and notebooks. A thread that you start keeps the run through `contextvars.copy_context().run`";
-        let verdict = Verdict::refusal(Finding::new(Stage::Guard, Code::NoRun, reason));
-        let verdict = Verdict { observed: self.engine.policy().mode == Mode::Observe, ends_run: true, ..verdict };
+        let call = &action.get().call;
+        let verdict = action.py().detach(|| self.engine.refuse_outside_run(call, reason));
         report(ValidationResult::new(verdict, &action), action.py())
     }
 
@@ -163,28 +201,33 @@ impl Monitor {
         is_own.then_some(state).ok_or_else(|| PyValueError::new_err("this state is from another monitor's run"))
     }
 
+    /// Runs `decide` with Python's contracts as its host check, if there are inputs for them. `KeyboardInterrupt` and
+    /// its like refuse the call first, and are raised afterwards.
+    fn with_host<T>(
+        &self,
+        inputs: Option<&Py<PyTuple>>,
+        stage: Stage,
+        decide: impl FnOnce(Option<HostCheck>) -> T,
+    ) -> PyResult<T> {
+        let Some(inputs) = inputs else { return Ok(decide(None)) };
+        let method = if stage == Stage::Contracts { "_check_call" } else { "_check_result" };
+        let mut interrupt = None;
+        let output = decide(Some(&mut || {
+            Python::attach(|py| {
+                let violation = self.contract_registry.bind(py).call_method1(method, inputs.bind(py));
+                violation.and_then(|violation| finding(&violation, stage)).unwrap_or_else(|error| {
+                    interrupt = (!error.is_instance_of::<PyException>(py)).then_some(error);
+                    Some(Finding::new(stage, Code::InternalError, "the Python contracts could not be run"))
+                })
+            })
+        }));
+        interrupt.map_or(Ok(output), Err)
+    }
+
     fn has_contract(&self, py: Python<'_>, tool: &str) -> PyResult<bool> {
         let contracts = self.contracts.bind(py);
         Ok(!contracts.is_empty() && contracts.contains(tool)?)
     }
-}
-
-/// Runs `decide` with Python's contracts as its host check. `KeyboardInterrupt` and its like refuse the call first,
-/// and are raised afterwards.
-fn with_host<'py, T>(
-    ask: Option<impl Fn() -> PyResult<Bound<'py, PyAny>>>,
-    stage: Stage,
-    decide: impl FnOnce(Option<HostCheck>) -> T,
-) -> PyResult<T> {
-    let Some(ask) = ask else { return Ok(decide(None)) };
-    let mut interrupt = None;
-    let output = decide(Some(&mut || {
-        ask().and_then(|violation| finding(&violation, stage)).unwrap_or_else(|error| {
-            interrupt = Python::attach(|py| (!error.is_instance_of::<PyException>(py)).then_some(error));
-            Some(Finding::new(stage, Code::InternalError, "the Python contracts could not be run"))
-        })
-    }));
-    interrupt.map_or(Ok(output), Err)
 }
 
 fn finding(violation: &Bound<'_, PyAny>, stage: Stage) -> PyResult<Option<Finding>> {
@@ -208,10 +251,10 @@ fn report(result: ValidationResult, py: Python<'_>) -> PyResult<ValidationResult
 }
 
 /// Python's own resolver, which is the one that the tool's client will use.
-fn resolve(py: Python<'_>, name: &str) -> Result<Vec<IpAddr>, String> {
-    let look_up = || -> PyResult<Vec<IpAddr>> {
+fn resolve(name: &str) -> Result<Vec<IpAddr>, String> {
+    let look_up = |py: Python<'_>| -> PyResult<Vec<IpAddr>> {
         let found = py.import("socket")?.call_method1("getaddrinfo", (name, py.None()))?;
         found.try_iter()?.map(|entry| Ok(entry?.get_item(4)?.get_item(0)?.extract::<String>()?.parse()?)).collect()
     };
-    look_up().map_err(|error| printable(&error.value(py).to_string()))
+    Python::attach(|py| look_up(py).map_err(|error| printable(&error.value(py).to_string())))
 }

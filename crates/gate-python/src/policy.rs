@@ -36,6 +36,16 @@ impl Policy {
     }
 
     #[getter]
+    fn has_store(&self) -> bool {
+        self.compiled.store.is_some()
+    }
+
+    #[getter]
+    fn agent_id(&self) -> &str {
+        &self.compiled.agent_id
+    }
+
+    #[getter]
     fn tells_model(&self) -> bool {
         self.compiled.on_block == OnBlock::TellModel
     }

@@ -2,21 +2,22 @@
 
 use std::collections::hash_map::Entry;
 use std::sync::Arc;
-use std::time::Instant;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use foldhash::HashMap;
 use gate_core::StateError;
 use gate_core::state::Phase;
 use gate_core::value::Digest;
-use gate_runtime::{Monitor, Permit, Run, RunOptions};
+use gate_runtime::{Monitor, Permit, Run, RunError, RunOptions};
 use parking_lot::Mutex;
-use pyo3::IntoPyObjectExt;
-use pyo3::exceptions::{PyIndexError, PyLookupError, PyValueError};
+use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyList, PySlice};
+use pyo3::types::PyDict;
 use smallvec::SmallVec;
 
+use crate::approvals::unavailable;
 use crate::call::ToolCall;
+use crate::history::ToolHistory;
 use crate::write;
 
 /// A live view of one run and its conversation.
@@ -29,27 +30,35 @@ pub struct AgentState {
 
 pub struct Shared {
     pub monitor: Arc<Monitor>,
+    /// As the host gave them.
     options: RunOptions,
     run: Mutex<Arc<Run>>,
     /// The permits of running calls. Equal calls can stand in for each other.
     permits: Mutex<HashMap<Digest, SmallVec<[Permit; 1]>>>,
+    /// The run waits for an approval, and must outlast its block.
+    is_paused: AtomicBool,
 }
 
 impl AgentState {
-    pub fn open(monitor: &Arc<Monitor>, options: RunOptions) -> PyResult<Self> {
-        let run = Mutex::new(start(monitor, options.clone())?);
-        let shared = Shared { monitor: monitor.clone(), options, run, permits: Mutex::default() };
-        Ok(Self { shared: Arc::new(shared), finishing: None })
+    pub fn new(monitor: &Arc<Monitor>, options: RunOptions, run: Run) -> Self {
+        let (run, (permits, is_paused)) = (Mutex::new(Arc::new(run)), Default::default());
+        Self {
+            shared: Arc::new(Shared { monitor: monitor.clone(), options, run, permits, is_paused }),
+            finishing: None,
+        }
     }
 
     pub fn run(&self) -> Arc<Run> {
         self.shared.run.lock().clone()
     }
 
-    /// The tenant, context and deadline, for a run that starts inside this one.
+    /// The request, tenant, context and deadline, for a run that starts inside this one.
     pub fn inherited(&self) -> RunOptions {
         let run = self.run();
-        RunOptions { request: run.info().request.clone(), deadline: run.deadline(), ..self.shared.options.clone() }
+        let info = run.info();
+        let is_named = self.shared.options.tenant.is_some() || info.tenant != self.shared.monitor.policy().tenant_id;
+        let (request, tenant) = (info.request.clone(), is_named.then(|| info.tenant.clone()));
+        RunOptions { request, tenant, conversation: None, context: info.context.clone(), deadline: run.deadline() }
     }
 
     pub fn keep(&self, action: &ToolCall, permit: Permit) {
@@ -63,6 +72,16 @@ impl AgentState {
             Entry::Vacant(_) => None,
         }
     }
+
+    /// Lets other threads run while `work` may wait on a database. In memory it is over sooner than that would pay.
+    pub fn with_run<T: Send>(&self, py: Python<'_>, work: impl FnOnce(&Run) -> T + Send) -> T {
+        let run = self.run();
+        if self.shared.monitor.is_durable() { py.detach(|| work(&run)) } else { work(&run) }
+    }
+
+    fn read<T: Send>(&self, py: Python<'_>, work: impl FnOnce(&Run) -> Result<T, StateError> + Send) -> PyResult<T> {
+        self.with_run(py, work).map_err(unavailable)
+    }
 }
 
 #[pymethods]
@@ -70,30 +89,28 @@ impl AgentState {
     /// The conversation's successful calls, oldest first.
     #[getter]
     fn tool_history(&self, py: Python<'_>) -> PyResult<ToolHistory> {
-        let run = self.run();
-        let stored = run.history().remembered().map_err(unavailable)?.succeeded as usize;
-        Ok(ToolHistory { run, stored, finishing: self.finishing.as_ref().map(|call| call.clone_ref(py)) })
+        let stored = self.read(py, |run| run.history()?.remembered())?.succeeded as usize;
+        Ok(ToolHistory { run: self.run(), stored, finishing: self.finishing.as_ref().map(|call| call.clone_ref(py)) })
     }
 
     /// The run's admitted calls.
     #[getter]
-    fn step_count(&self) -> PyResult<u64> {
-        Ok(self.run().state().map_err(unavailable)?.steps)
+    fn step_count(&self, py: Python<'_>) -> PyResult<u64> {
+        Ok(self.read(py, Run::state)?.steps)
     }
 
     #[getter]
     fn current_phase<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
-        let run = self.run();
-        let phase = match run.state().map_err(unavailable)?.phase {
-            Phase::Idle if !run.is_unused() => Phase::Planning,
+        let phase = match self.read(py, Run::state)?.phase {
+            Phase::Idle if !self.run().is_unused() => Phase::Planning,
             phase => phase,
         };
         py.import("gate._phase")?.call_method1("Phase", (phase.name(),))
     }
 
     /// The conversation's admitted calls of a tool: running, failed or done.
-    fn count(&self, tool_name: &str) -> PyResult<u64> {
-        self.run().history().count(&tool_name.into()).map_err(unavailable)
+    fn count(&self, py: Python<'_>, tool_name: &str) -> PyResult<u64> {
+        self.read(py, |run| run.history()?.count(&tool_name.into()))
     }
 
     #[getter]
@@ -113,12 +130,12 @@ impl AgentState {
 
     #[getter]
     fn context<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
-        write::map(py, &self.shared.options.context)
+        write::map(py, &self.run().info().context)
     }
 
     #[getter]
     pub fn seconds_left(&self) -> Option<f64> {
-        self.run().deadline().map(|deadline| deadline.saturating_duration_since(Instant::now()).as_secs_f64())
+        self.run().time_left().map(|left| left.as_secs_f64())
     }
 
     fn _finishing(&self, action: Py<ToolCall>) -> Self {
@@ -137,95 +154,61 @@ impl AgentState {
                 request: info.request.clone().or(request.map(Into::into)),
                 ..self.inherited()
             };
-            let adopted = start(&self.shared.monitor, options)?;
-            *self.shared.run.lock() = adopted;
+            *self.shared.run.lock() = Arc::new(self.shared.monitor.run(options).map_err(cannot_open)?);
         }
         Ok(named_by_host || self.run().info().conversation.as_deref() == conversation)
+    }
+
+    /// Becomes the resumed run, if this one is unused or is that run already. Otherwise says no.
+    fn _become(&self, py: Python<'_>, resumed: &Self) -> PyResult<bool> {
+        let (own, other) = (self.run(), resumed.run());
+        let is_same = own.info().id == other.info().id;
+        if self.shared.options.tenant.as_ref().is_some_and(|tenant| *tenant != other.info().tenant) {
+            resumed.read(py, Run::suspend)?;
+            return Err(PyValueError::new_err("the paused run belongs to another tenant"));
+        }
+        if own.has_ended() || !(is_same || own.is_unused()) {
+            return Ok(false);
+        }
+        self.shared.is_paused.store(false, Ordering::SeqCst);
+        if is_same {
+            resumed.read(py, Run::suspend)?;
+        } else {
+            *self.shared.run.lock() = other;
+        }
+        Ok(true)
     }
 
     fn _has_ended(&self) -> bool {
         self.run().has_ended()
     }
 
-    fn _end(&self, phase: &str) -> PyResult<()> {
-        let phase = [Phase::Rejected, Phase::Exhausted].into_iter().find(|known| known.name() == phase);
-        self.run().end(phase.unwrap_or(Phase::Answering)).map_err(unavailable)
+    fn _pause(&self, py: Python<'_>, parked: &[u8]) -> PyResult<()> {
+        self.shared.is_paused.store(true, Ordering::SeqCst);
+        self.read(py, |run| run.park(parked))
     }
 
-    fn __repr__(&self) -> PyResult<String> {
-        let state = self.run().state().map_err(unavailable)?;
+    fn _parked(&self, py: Python<'_>) -> PyResult<Option<Vec<u8>>> {
+        self.read(py, |run| run.history()?.parked(run.info().id))
+    }
+
+    /// A store that is down must not turn the run's answer, or its own error, into another. The handle closes anyway.
+    fn _end(&self, py: Python<'_>, phase: &str) {
+        let phase = [Phase::Rejected, Phase::Exhausted].into_iter().find(|known| known.name() == phase);
+        let is_paused = self.shared.is_paused.load(Ordering::SeqCst);
+        let _ =
+            self.with_run(py, |run| if is_paused { run.suspend() } else { run.end(phase.unwrap_or(Phase::Answering)) });
+    }
+
+    fn __repr__(&self, py: Python<'_>) -> PyResult<String> {
+        let state = self.read(py, Run::state)?;
         Ok(format!("<AgentState {} after {} steps>", state.phase.name(), state.steps))
     }
 }
 
-/// A read-only sequence of calls that loads each only when it is asked for.
-#[pyclass(frozen, sequence, module = "gate._native")]
-pub struct ToolHistory {
-    run: Arc<Run>,
-    stored: usize,
-    finishing: Option<Py<ToolCall>>,
-}
-
-#[pymethods]
-impl ToolHistory {
-    fn __len__(&self) -> usize {
-        self.stored + usize::from(self.finishing.is_some())
+pub fn cannot_open(error: RunError) -> PyErr {
+    match error {
+        RunError::State(error) => unavailable(error),
+        other => PyValueError::new_err(other.to_string()),
     }
-
-    fn __getitem__<'py>(&self, index: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
-        let (py, length) = (index.py(), self.__len__().cast_signed());
-        if let Ok(slice) = index.cast::<PySlice>() {
-            let range = slice.indices(length)?;
-            let calls = (0..range.slicelength.cast_signed()).map(|n| self.call(py, range.start + n * range.step));
-            return calls.collect::<PyResult<Vec<_>>>()?.into_bound_py_any(py);
-        }
-        let index: isize = index.extract()?;
-        self.call(py, if index < 0 { index + length } else { index })?.into_bound_py_any(py)
-    }
-
-    fn __iter__<'py>(history: &Bound<'py, Self>) -> PyResult<Bound<'py, PyAny>> {
-        let builtins = history.py().import("builtins")?;
-        let indexes = builtins.call_method1("range", (history.get().__len__(),))?;
-        builtins.call_method1("map", (history.getattr("__getitem__")?, indexes))
-    }
-
-    fn __eq__(&self, other: &Bound<'_, PyAny>) -> PyResult<bool> {
-        self.all(other.py())?.eq(other)
-    }
-
-    fn __repr__(&self, py: Python<'_>) -> PyResult<String> {
-        Ok(self.all(py)?.to_string())
-    }
-}
-
-impl ToolHistory {
-    fn call(&self, py: Python<'_>, index: isize) -> PyResult<Py<ToolCall>> {
-        let out_of_range = || PyIndexError::new_err("tool_history index out of range");
-        match usize::try_from(index) {
-            Ok(index) if index < self.stored => {
-                let past = self.run.history().past_call(index as u64).map_err(unavailable)?;
-                Py::new(
-                    py,
-                    ToolCall::from(past.ok_or_else(|| PyLookupError::new_err("a call is missing from the store"))?),
-                )
-            }
-            Ok(index) if index == self.stored => {
-                self.finishing.as_ref().map(|call| call.clone_ref(py)).ok_or_else(out_of_range)
-            }
-            _ => Err(out_of_range()),
-        }
-    }
-
-    fn all<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyList>> {
-        let calls = (0..self.__len__().cast_signed()).map(|index| self.call(py, index));
-        PyList::new(py, calls.collect::<PyResult<Vec<_>>>()?)
-    }
-}
-
-fn start(monitor: &Monitor, options: RunOptions) -> PyResult<Arc<Run>> {
-    monitor.run(options).map(Arc::new).map_err(|error| PyValueError::new_err(error.to_string()))
-}
-
-pub fn unavailable(error: StateError) -> PyErr {
-    PyLookupError::new_err(error.0)
 }

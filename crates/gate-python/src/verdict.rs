@@ -2,7 +2,7 @@
 
 use gate_core::{CallId, Decision, Stages, Verdict};
 use pyo3::prelude::*;
-use pyo3::types::PyDict;
+use pyo3::types::{PyDict, PyTuple};
 
 use crate::call::ToolCall;
 
@@ -12,14 +12,14 @@ pub struct ValidationResult {
     pub verdict: Verdict,
     pub action: Py<ToolCall>,
     pub id: Option<CallId>,
-    /// The verdict is on a result.
-    #[pyo3(get)]
-    pub post_execution: bool,
+    /// While the call waits for a person: the arguments with which to decide it again.
+    #[pyo3(get, name = "_held")]
+    pub held: Option<Py<PyTuple>>,
 }
 
 impl ValidationResult {
     pub fn new(verdict: Verdict, action: &Bound<'_, ToolCall>) -> Self {
-        Self { verdict, action: action.clone().unbind(), id: None, post_execution: false }
+        Self { verdict, action: action.clone().unbind(), id: None, held: None }
     }
 }
 
@@ -49,6 +49,17 @@ impl ValidationResult {
     #[getter]
     fn ends_run(&self) -> bool {
         self.verdict.ends_run
+    }
+
+    #[getter]
+    fn post_execution(&self) -> bool {
+        self.verdict.on_result
+    }
+
+    /// The approval request that the call waits on, or that decided it.
+    #[getter]
+    fn request_id(&self) -> Option<&str> {
+        self.verdict.request.as_deref()
     }
 
     #[getter]
@@ -88,6 +99,9 @@ impl ValidationResult {
         let details = PyDict::new(py);
         if let Some(id) = self.id {
             details.set_item("call_id", id.to_string())?;
+        }
+        if let Some(request) = self.request_id() {
+            details.set_item("request_id", request)?;
         }
         if let Some(notice) = self.notice() {
             details.set_item("notice", notice)?;

@@ -4,7 +4,7 @@
 //! use gate_runtime::{Call, Map, Monitor, RunOptions, Source, Value};
 //!
 //! let source = Source::parse("gate.yaml", "agent_profile: {agent_id: support, allowed_tools: [search]}")?;
-//! let monitor = Monitor::new(gate_runtime::compile(&source)?.into());
+//! let monitor = Monitor::open(gate_runtime::compile(&source)?.into())?;
 //! let run = monitor.run(RunOptions::default())?;
 //!
 //! let permit = run.decide(&Call::new("search", Map::default())).permit.ok_or("refused")?;
@@ -15,9 +15,14 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+pub mod approvals;
+pub mod audit;
 mod host;
+mod http;
+pub mod keys;
 mod load;
 mod monitor;
+mod proposal;
 mod run;
 pub mod store;
 mod system;
@@ -26,4 +31,6 @@ pub use gate_core::policy::Source;
 pub use gate_core::{Call, Decision, Map, Policy, PolicyError, Value, Verdict};
 pub use load::{compile, policy_from_value, read_policy};
 pub use monitor::{Monitor, RunError, RunOptions};
-pub use run::{Decided, Inspected, Permit, Proposal, Run};
+pub use proposal::{Decided, Inspected, Permit, Proposal};
+pub use run::Run;
+pub use system::{now, timestamp};

@@ -1,29 +1,43 @@
-//! A policy with its store.
+//! A policy with its store and its queue.
 
 use std::sync::Arc;
 use std::time::Instant;
 
 use foldhash::HashMap;
 use gate_core::builtin::Builtin;
-use gate_core::{Map, Policy, RunInfo, StateError};
+use gate_core::policy::Mode;
+use gate_core::state::Phase;
+use gate_core::{Call, CallId, Code, Finding, Map, Policy, RunInfo, Stage, StateError, Verdict};
 use parking_lot::RwLock;
 use smol_str::SmolStr;
 
+use crate::approvals::{Channel, Queue};
+use crate::audit::{Event, Origin};
+use crate::keys::random;
 use crate::run::Run;
-use crate::store::{Conversation, MemoryStore, Records, Store};
+use crate::store::{Conversation, Database, Kind, MemoryStore, Records, Store};
 
 const MAX_ID_BYTES: usize = 1024;
 
 /// Serves any number of concurrent runs.
 pub struct Monitor {
-    rulebook: Arc<Rulebook>,
+    shared: Arc<Shared>,
     store: Box<dyn Store>,
 }
 
-/// The policy, with the host's changes to its default contracts.
-pub(crate) struct Rulebook {
+/// What a monitor's runs have in common.
+pub(crate) struct Shared {
     pub policy: Arc<Policy>,
+    /// The host's changes to the default contracts.
     pub registered: RwLock<HashMap<SmolStr, Option<Arc<Builtin>>>>,
+    pub queue: Option<Arc<Queue>>,
+}
+
+impl Shared {
+    /// The database, if it keeps a log.
+    pub fn audited(&self) -> Option<&Database> {
+        self.queue.as_ref().map(|queue| &*queue.database).filter(|database| database.is_durable())
+    }
 }
 
 #[derive(Clone, Debug, Default)]
@@ -49,39 +63,106 @@ pub enum RunError {
 }
 
 impl Monitor {
-    pub fn new(policy: Arc<Policy>) -> Self {
-        Self::with_store(policy, Box::new(MemoryStore::default()))
+    /// Opens the policy's store, if it has one. Without a store no file is written, and escalations are refused.
+    pub fn open(policy: Arc<Policy>) -> Result<Self, StateError> {
+        let database = policy.store.as_ref().map(|settings| Database::open(settings, true)).transpose()?;
+        let database =
+            database.map(Ok).or_else(|| (!policy.approvals.notify.is_empty()).then(Database::in_memory)).transpose()?;
+        match database {
+            Some(database) => Self::with_queue(policy, Queue::new(database.into())),
+            None => Ok(Self::with_store(policy, Box::new(MemoryStore::default()))),
+        }
     }
 
+    /// Uses the queue's database in place of the policy's store.
+    pub fn with_queue(policy: Arc<Policy>, queue: Arc<Queue>) -> Result<Self, StateError> {
+        for recipient in &policy.approvals.notify {
+            queue.add_channel(Channel::to_service(&queue, &policy.agent_id, recipient)?);
+        }
+        policy.store.iter().filter_map(|store| store.retention).for_each(|retention| queue.keep_log_for(retention.0));
+        let database = &queue.database;
+        let store: Box<dyn Store> =
+            if database.is_durable() { Box::new(database.clone()) } else { Box::new(MemoryStore::default()) };
+        Ok(Self { shared: Arc::new(Shared { policy, registered: RwLock::default(), queue: Some(queue) }), store })
+    }
+
+    /// Keeps conversations in `store`, with no queue and no audit log.
     pub fn with_store(policy: Arc<Policy>, store: Box<dyn Store>) -> Self {
-        Self { rulebook: Arc::new(Rulebook { policy, registered: RwLock::default() }), store }
+        Self { shared: Arc::new(Shared { policy, registered: RwLock::default(), queue: None }), store }
     }
 
     pub fn policy(&self) -> &Policy {
-        &self.rulebook.policy
+        &self.shared.policy
+    }
+
+    pub fn queue(&self) -> Option<&Arc<Queue>> {
+        self.shared.queue.as_ref()
     }
 
     /// Replaces or removes the tool's default contract. What the policy says about the tool still applies.
     pub fn register(&self, tool: &str, contract: Option<Arc<Builtin>>) {
-        self.rulebook.registered.write().insert(tool.into(), contract);
+        self.shared.registered.write().insert(tool.into(), contract);
     }
 
-    /// Whether deciding a call of the tool can wait on the network.
+    pub fn is_durable(&self) -> bool {
+        self.shared.audited().is_some()
+    }
+
+    /// Whether a call of the tool can make GATE wait on the network.
     pub fn may_block(&self, tool: &str) -> bool {
-        let (rules, registered) = (self.policy().rules(tool), self.rulebook.registered.read());
-        rules.builtins(registered.get(tool)).any(|builtin| builtin.key == "http")
+        let (rules, registered) = (self.policy().rules(tool), self.shared.registered.read());
+        self.shared.audited().is_some_and(|database| database.kind == Kind::Postgres)
+            || rules.builtins(registered.get(tool)).any(|builtin| builtin.key == "http")
     }
 
     pub fn run(&self, options: RunOptions) -> Result<Run, RunError> {
         let RunOptions { request, conversation, tenant, context, deadline } = options;
-        let tenant = self.tenant(tenant)?;
-        let records: Box<dyn Conversation> = match &conversation {
-            Some(name) => self.store.open(&tenant, valid_id(name)?)?,
+        let info =
+            RunInfo { id: u64::from_le_bytes(random()?), tenant: self.tenant(tenant)?, conversation, request, context };
+        let deadline = self.policy().timeout.map(|timeout| Instant::now() + timeout).into_iter().chain(deadline).min();
+        let first_call = info.id;
+        self.start(info, deadline, first_call)
+    }
+
+    /// Takes up the suspended run that made the request, with its tenant, context, budgets and remaining time.
+    pub fn resume(&self, request_id: &str) -> Result<Option<Run>, RunError> {
+        let Some(request) = self.queue().map(|queue| queue.get(request_id)).transpose()?.flatten() else {
+            return Ok(None);
+        };
+        let deadline = request.time_left.map(|left| Instant::now() + left);
+        Ok(Some(self.start(request.run, deadline, u64::from_le_bytes(random()?))?.resumed()))
+    }
+
+    /// Ends the suspended run that made the request, and withdraws everything that it asked for.
+    pub fn abandon(&self, request_id: &str) -> Result<(), RunError> {
+        let (Some(run), Some(queue)) = (self.resume(request_id)?, self.queue()) else { return Ok(()) };
+        for hold in run.history()?.holds()?.iter().filter(|hold| hold.run == run.info().id) {
+            queue.get(&hold.request)?.map(|request| queue.cancel(&request.id)).transpose()?;
+        }
+        Ok(run.end(Phase::Rejected)?)
+    }
+
+    /// The verdict on a guarded tool that is called with no run open.
+    pub fn refuse_outside_run(&self, call: &Call, reason: &str) -> Verdict {
+        let verdict = Verdict::refusal(Finding::new(Stage::Guard, Code::NoRun, reason));
+        let (policy, run) = (self.policy(), RunInfo { tenant: self.policy().tenant_id.clone(), ..RunInfo::default() });
+        let verdict = Verdict { observed: policy.mode == Mode::Observe, ends_run: true, ..verdict };
+        if let Some(mut batch) = self.shared.audited().map(Database::batch) {
+            let origin = Origin::new(&run, &policy.agent_id, &policy.digest);
+            // The call is refused whether or not this can be recorded.
+            let _ = batch
+                .record(Some(&run.tenant), &Event::of(&verdict, call, CallId(0), &origin))
+                .and_then(|()| batch.commit());
+        }
+        verdict
+    }
+
+    fn start(&self, info: RunInfo, deadline: Option<Instant>, first_call: u64) -> Result<Run, RunError> {
+        let records: Box<dyn Conversation> = match &info.conversation {
+            Some(name) => self.store.open(&info.tenant, valid_id(name)?)?,
             None => Box::new(Records::default()),
         };
-        let id = getrandom::u64().map_err(|error| StateError(format!("no random run id: {error}")))?;
-        let deadline = self.policy().timeout.map(|timeout| Instant::now() + timeout).into_iter().chain(deadline).min();
-        Ok(Run::new(self.rulebook.clone(), RunInfo { id, tenant, conversation, request, context }, records, deadline))
+        Ok(Run::new(self.shared.clone(), info, records, deadline, first_call))
     }
 
     fn tenant(&self, named: Option<SmolStr>) -> Result<SmolStr, RunError> {

@@ -1,102 +1,62 @@
 //! One user request: its calls are decided, committed and settled here.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::Instant;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
-use gate_core::builtin::{self, Inspection, Resolver};
-use gate_core::policy::{Mode, ToolRules};
-use gate_core::state::{Key, Phase, Record, RunState};
+use gate_core::builtin::{self, Inspection};
+use gate_core::policy::Mode;
+use gate_core::state::{Key, PastCall, Phase, Record, RunState};
 use gate_core::{
-    Call, CallId, Change, Code, Facts, Finding, HostCheck, Outcome, RunInfo, Stage, StateError, Value, Verdict, View,
+    Approval, Call, CallId, Change, Code, Facts, Finding, HostCheck, Outcome, RunInfo, Stage, StateError, Value,
+    Verdict, View,
 };
 use parking_lot::Mutex;
 
+use crate::approvals::hold::Asking;
+use crate::audit::{Event, Origin, Purpose};
 use crate::host::{self, Memo};
-use crate::monitor::Rulebook;
-use crate::store::Conversation;
+use crate::monitor::Shared;
+use crate::proposal::{Decided, Inspected, Permit, Proposal};
+use crate::store::{Batch, Conversation};
 use crate::system::{self, LocalFiles};
 
 /// Any number of threads may share a run. It ends when it is dropped, if not before.
 pub struct Run {
-    rulebook: Arc<Rulebook>,
+    shared: Arc<Shared>,
     info: RunInfo,
     records: Box<dyn Conversation>,
     deadline: Option<Instant>,
+    first_call: u64,
     calls: AtomicU64,
-    /// The run's record, once it has ended and left the store.
+    has_parked: AtomicBool,
+    /// The run's record, once this handle has ended it or suspended it.
     ended: Mutex<Option<Box<RunState>>>,
+    /// Masked once, for all of the run's audit records.
+    described: OnceLock<(Origin, Purpose)>,
 }
 
-/// Proof that a call was admitted. Only a decision makes one, and reporting the outcome uses it up.
-#[derive(Debug)]
-pub struct Permit {
-    id: CallId,
-    inspected: Inspected,
-}
-
-impl Permit {
-    /// What to dispatch.
-    pub fn call(&self) -> &Call {
-        self.inspected.call()
-    }
-}
-
-/// A call that the built-in contracts have seen.
-#[derive(Clone, Debug)]
-pub struct Inspected {
-    proposed: Call,
-    inspection: Inspection,
-    rules: Arc<ToolRules>,
-}
-
-impl Inspected {
-    /// What would be dispatched.
-    pub fn call(&self) -> &Call {
-        self.rewritten().unwrap_or(&self.proposed)
-    }
-
-    pub fn rewritten(&self) -> Option<&Call> {
-        self.inspection.rewritten.as_ref()
-    }
-
-    /// For replay, which must not tell a name server what a recording holds.
-    pub fn without_lookups(mut self) -> Self {
-        self.inspection.hosts.clear();
-        self
-    }
-}
-
-#[derive(Debug)]
-pub struct Decided {
-    pub id: CallId,
-    pub verdict: Verdict,
-    pub permit: Option<Permit>,
-}
-
-/// What a front end knows about a call beside its arguments.
-#[derive(Default)]
-pub struct Proposal<'a> {
-    /// How many tool calls enclose this one.
-    pub depth: u64,
-    /// Escalations that a person was shown and approved.
-    pub approved: &'a [Finding],
-    /// Runs with no lock held, and may call back into the run.
-    pub host: Option<HostCheck<'a>>,
-    /// In place of the system's.
-    pub resolver: Option<Resolver<'a>>,
-}
+type Step<T> = Result<(T, Change), StateError>;
 
 impl Run {
     pub(crate) fn new(
-        rulebook: Arc<Rulebook>,
+        shared: Arc<Shared>,
         info: RunInfo,
         records: Box<dyn Conversation>,
         deadline: Option<Instant>,
+        first_call: u64,
     ) -> Self {
-        Self { rulebook, info, records, deadline, calls: AtomicU64::new(0), ended: Mutex::new(None) }
+        let (calls, has_parked, ended, described) = Default::default();
+        Self { shared, info, records, deadline, first_call, calls, has_parked, ended, described }
+    }
+
+    /// Its records are in the store already, and must be removed at its end.
+    pub(crate) fn resumed(self) -> Self {
+        self.calls.store(1, SeqCst);
+        self.has_parked.store(true, SeqCst);
+        self
     }
 
     pub fn decide(&self, call: &Call) -> Decided {
@@ -105,7 +65,7 @@ impl Run {
 
     /// Runs the built-in contracts. It reads no state, and can take a while on a large argument.
     pub fn inspect(&self, call: &Call) -> Inspected {
-        let Rulebook { policy, registered } = &*self.rulebook;
+        let Shared { policy, registered, .. } = &*self.shared;
         let (rules, registered) = (policy.rules(call.tool()), registered.read().get(call.tool()).cloned());
         let inspect = || builtin::inspect(policy, &rules, registered.as_ref(), call, &LocalFiles);
         let inspection = catch_unwind(AssertUnwindSafe(inspect))
@@ -113,20 +73,34 @@ impl Run {
         Inspected { proposed: call.clone(), inspection, rules }
     }
 
-    /// Decides the call and, if it is allowed, charges it in the same step.
+    /// Decides the call. Its charge, its approval's use and its audit record are one commit.
     pub fn decide_with(&self, inspected: &Inspected, proposal: Proposal) -> Decided {
-        let Proposal { depth, approved, host, mut resolver } = proposal;
+        let Proposal { depth, slot, awaited, approved, host, mut resolver } = proposal;
         let (ticket, mut host) = (self.ticket(inspected.clone()), Memo::new(host));
         let mut addresses = HashMap::default();
         let mut resolve = |name: &str| {
             let look_up = || resolver.as_mut().map_or_else(|| system::resolve(name), |resolver| resolver(name));
             addresses.entry(name.to_owned()).or_insert_with(look_up).clone()
         };
-        let verdict = self.fail_closed(|| {
-            self.transact(|version, state| {
-                let past_deadline = self.deadline.is_some_and(|deadline| Instant::now() >= deadline);
-                let facts = Facts { depth, approved, past_deadline, ..self.facts(&ticket) };
-                gate_core::decide(&facts, state, &mut || host.ask(self.info.id, version), &mut resolve)
+        let verdict = self.fail_closed(false, || {
+            self.transact(|version, state, batch| {
+                let time_left = self.time_left();
+                let facts = Facts { depth, past_deadline: time_left == Some(Duration::ZERO), ..self.facts(&ticket) };
+                let mut decide = |approval: Approval| {
+                    gate_core::decide(
+                        &Facts { approval, ..facts },
+                        state,
+                        &mut || host.ask(self.info.id, version),
+                        &mut resolve,
+                    )
+                };
+                let (Some(queue), Some(batch)) = (&self.shared.queue, batch) else {
+                    return decide(approved.map_or(Approval::Unavailable, Approval::Granted));
+                };
+                let (verdict, change) =
+                    Asking { queue, facts: &facts, slot, awaited, time_left }.decide(batch, decide)?;
+                self.record(Some(batch), &verdict, &ticket, None)?;
+                Ok((verdict, change))
             })
         });
         Decided { id: ticket.id, permit: verdict.is_allowed().then_some(ticket), verdict }
@@ -138,53 +112,59 @@ impl Run {
 
     /// Checks a result and records the outcome. Unless the verdict allows it, the result must go no further.
     pub fn deliver_with(&self, permit: Permit, result: &Value, host: Option<HostCheck>) -> Verdict {
-        let facts = self.facts(&permit);
-        let mut host = Memo::new(host);
-        self.fail_closed(|| {
-            self.transact(|version, state| {
-                let verdict = gate_core::check_result(&facts, result, &mut || host.ask(self.info.id, version));
-                let outcome = if verdict.is_allowed() { Outcome::Succeeded(result) } else { Outcome::Withheld };
-                Ok((verdict, gate_core::settle(&facts, state, outcome)?))
-            })
-        })
+        self.check(&permit, result, host, true)
     }
 
-    /// Checks a result of a call that was never admitted. Nothing is recorded: such a call earns no trust.
+    /// Checks a result of a call that was never admitted. It does not enter the history: such a call earns no trust.
     pub fn check_only(&self, call: &Call, result: &Value, host: Option<HostCheck>) -> Verdict {
-        let (ticket, mut host) = (self.ticket(self.inspect(call)), Memo::new(host));
-        self.fail_closed(|| {
-            Ok(gate_core::check_result(&self.facts(&ticket), result, &mut || host.ask(self.info.id, 0)))
-        })
+        self.check(&self.ticket(self.inspect(call)), result, host, false)
     }
 
     /// Records that the tool raised an error.
     pub fn fail(&self, permit: Permit) -> Result<(), StateError> {
-        self.settle(&permit, Outcome::Failed)
+        self.transact(|_, state, batch| {
+            self.record(batch, &Verdict { on_result: true, ..Verdict::default() }, &permit, Some("failed"))?;
+            Ok(((), gate_core::settle(&self.facts(&permit), state, Outcome::Failed)?))
+        })
     }
 
     /// Records a success without checking the result, for a recording that holds none.
     pub fn assume_success(&self, permit: Permit) -> Result<(), StateError> {
-        self.settle(&permit, Outcome::Succeeded(&Value::opaque("a result that was not recorded")))
+        let result = Value::opaque("a result that was not recorded");
+        self.transact(|_, state, _| {
+            Ok(((), gate_core::settle(&self.facts(&permit), state, Outcome::Succeeded(&result))?))
+        })
     }
 
     /// Refuses all later calls. Those still running can report their outcome.
     pub fn end(&self, phase: Phase) -> Result<(), StateError> {
-        if self.ended.lock().is_some() {
+        if self.has_ended() {
             return Ok(());
         }
         loop {
-            let version = self.records.version()?;
-            let mut state = self.view().run(self.info.id)?;
-            if !state.phase.is_final() {
-                state.phase = phase;
-            }
-            *self.ended.lock() = Some(state);
+            let version = self.close(phase)?;
             let mut change = Change::default();
             change.delete(Key::Run(self.info.id));
-            if self.is_unused() || self.records.commit(version, change)? {
+            if self.has_parked.load(SeqCst) {
+                change.delete(Key::Parked(self.info.id));
+            }
+            if self.is_unused() || self.records.commit(version, change, None)? {
                 return Ok(());
             }
         }
+    }
+
+    /// Closes this handle, but leaves the run in the store for [`crate::Monitor::resume`].
+    pub fn suspend(&self) -> Result<(), StateError> {
+        if self.has_ended() { Ok(()) } else { self.close(Phase::Answering).map(drop) }
+    }
+
+    /// Keeps what the front end needs to resume the run, encrypted, until the run ends.
+    pub fn park(&self, bytes: &[u8]) -> Result<(), StateError> {
+        self.has_parked.store(true, SeqCst);
+        self.transact(|_, _, _| {
+            Ok(((), Change(vec![(Key::Parked(self.info.id), Some(Record::Parked(bytes.to_vec().into())))])))
+        })
     }
 
     pub fn info(&self) -> &RunInfo {
@@ -195,9 +175,13 @@ impl Run {
         self.deadline
     }
 
+    pub fn time_left(&self) -> Option<Duration> {
+        self.deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()))
+    }
+
     /// Whether no call has been proposed yet.
     pub fn is_unused(&self) -> bool {
-        self.calls.load(Ordering::SeqCst) == 0
+        self.calls.load(SeqCst) == 0
     }
 
     pub fn has_ended(&self) -> bool {
@@ -206,35 +190,49 @@ impl Run {
 
     /// The run's counters and phase.
     pub fn state(&self) -> Result<Box<RunState>, StateError> {
-        host::note_read();
+        self.history()?;
         self.load().map(|(state, _)| state)
     }
 
-    /// The conversation's records.
-    pub fn history(&self) -> &dyn View {
+    /// The conversation's records, as they are now.
+    pub fn history(&self) -> Result<&dyn View, StateError> {
         host::note_read();
-        self.view()
+        self.records.refresh().map(|()| self.view())
     }
 
-    fn settle(&self, permit: &Permit, outcome: Outcome) -> Result<(), StateError> {
-        self.transact(|_, state| Ok(((), gate_core::settle(&self.facts(permit), state, outcome)?)))
+    /// The history only grows, so an entry needs no refresh.
+    pub fn past_call(&self, position: u64) -> Result<Option<PastCall>, StateError> {
+        self.view().past_call(position)
+    }
+
+    fn check(&self, permit: &Permit, result: &Value, host: Option<HostCheck>, was_admitted: bool) -> Verdict {
+        let (facts, mut host) = (self.facts(permit), Memo::new(host));
+        self.fail_closed(true, || {
+            self.transact(|version, state, batch| {
+                let verdict = gate_core::check_result(&facts, result, &mut || host.ask(self.info.id, version));
+                self.record(batch, &verdict, permit, None)?;
+                let outcome = if verdict.is_allowed() { Outcome::Succeeded(result) } else { Outcome::Withheld };
+                Ok((verdict, if was_admitted { gate_core::settle(&facts, state, outcome)? } else { Change::default() }))
+            })
+        })
     }
 
     /// The commit protocol. `step` runs with no lock held, and again whenever another commit came first. Someone wins
     /// each round, so contention delays a call but never refuses it.
     fn transact<T>(
         &self,
-        mut step: impl FnMut(u64, &mut RunState) -> Result<(T, Change), StateError>,
+        mut step: impl FnMut(u64, &mut RunState, Option<&mut Batch>) -> Step<T>,
     ) -> Result<T, StateError> {
         loop {
             let version = self.records.version()?;
             let (mut state, has_ended) = self.load()?;
-            let (output, mut change) = step(version, &mut state)?;
+            let mut batch = self.shared.queue.as_ref().map(|queue| queue.database.batch());
+            let (output, mut change) = step(version, &mut state, batch.as_mut())?;
             let after_end = has_ended.then(|| state.clone());
             if !has_ended {
                 change.put(Key::Run(self.info.id), Record::Run(state));
             }
-            if self.records.commit(version, change)? {
+            if self.records.commit(version, change, batch)? {
                 host::note_commit(self.info.id);
                 if after_end.is_some() {
                     *self.ended.lock() = after_end;
@@ -244,30 +242,68 @@ impl Run {
         }
     }
 
+    fn record(
+        &self,
+        batch: Option<&mut Batch>,
+        verdict: &Verdict,
+        permit: &Permit,
+        outcome: Option<&str>,
+    ) -> Result<(), StateError> {
+        let (Some(batch), Some(_)) = (batch, self.shared.audited()) else { return Ok(()) };
+        let policy = &self.shared.policy;
+        let (origin, purpose) = self
+            .described
+            .get_or_init(|| (Origin::new(&self.info, &policy.agent_id, &policy.digest), Purpose::new(&self.info)));
+        let event = Event::of(verdict, permit.call(), permit.id, origin);
+        let event = Event {
+            decision: outcome.unwrap_or(event.decision),
+            purpose: (!verdict.on_result).then_some(purpose),
+            ..event
+        };
+        batch.record(Some(&self.info.tenant), &event)
+    }
+
+    /// Returns the version that the run's record was read at. The handle closes even if the store is down.
+    fn close(&self, phase: Phase) -> Result<u64, StateError> {
+        let read = || Ok((self.records.version()?, self.view().run(self.info.id)?));
+        let found: Result<_, StateError> = if self.is_unused() { Ok(Default::default()) } else { read() };
+        let mut state = found.as_ref().map(|(_, state)| Box::clone(state)).unwrap_or_default();
+        if !state.phase.is_final() {
+            state.phase = phase;
+        }
+        *self.ended.lock() = Some(state);
+        found.map(|(version, _)| version)
+    }
+
     /// The record is read first: if `end` has deleted it, `ended` is set by then.
     fn load(&self) -> Result<(Box<RunState>, bool), StateError> {
         let stored = self.view().run(self.info.id)?;
         Ok(self.ended.lock().clone().map_or((stored, false), |ended| (ended, true)))
     }
 
-    fn fail_closed(&self, decide: impl FnOnce() -> Result<Verdict, StateError>) -> Verdict {
+    fn fail_closed(&self, on_result: bool, decide: impl FnOnce() -> Result<Verdict, StateError>) -> Verdict {
         let finding = match catch_unwind(AssertUnwindSafe(decide)) {
             Ok(Ok(verdict)) => return verdict,
             Ok(Err(error)) => Finding::new(Stage::Guard, Code::StateUnavailable, error.0),
             Err(_) => internal_error(),
         };
-        Verdict { observed: self.rulebook.policy.mode == Mode::Observe, ..Verdict::refusal(finding) }
+        // No refusal can be counted without the store, so a model that was only told would retry for ever.
+        Verdict {
+            observed: self.shared.policy.mode == Mode::Observe,
+            on_result,
+            ends_run: true,
+            ..Verdict::refusal(finding)
+        }
     }
 
     /// A permit that has not been earned yet. It never leaves this module unless the call is allowed.
     fn ticket(&self, inspected: Inspected) -> Permit {
-        let id = CallId(self.info.id.wrapping_add(self.calls.fetch_add(1, Ordering::SeqCst)));
-        Permit { id, inspected }
+        Permit { id: CallId(self.first_call.wrapping_add(self.calls.fetch_add(1, SeqCst))), inspected }
     }
 
     fn facts<'a>(&'a self, permit: &'a Permit) -> Facts<'a> {
         let (call, Inspected { inspection, rules, .. }) = (permit.call(), &permit.inspected);
-        let (policy, run, view) = (&*self.rulebook.policy, &self.info, self.view());
+        let (policy, run, view, id) = (&*self.shared.policy, &self.info, self.view(), permit.id);
         Facts {
             policy,
             rules,
@@ -275,10 +311,10 @@ impl Run {
             view,
             call,
             inspection,
-            id: permit.id,
+            id,
             depth: 0,
             past_deadline: false,
-            approved: &[],
+            approval: Approval::Unavailable,
         }
     }
 

@@ -4,7 +4,7 @@ use std::sync::Barrier;
 
 use gate_core::state::{Key, Record};
 use gate_core::{Change, Code, StateError, View};
-use gate_runtime::store::{Conversation, MemoryStore, Store};
+use gate_runtime::store::{Batch, Conversation, MemoryStore, Store};
 use gate_runtime::{Call, Map, Monitor, Proposal, Run, RunOptions, Source, Value, compile};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -101,7 +101,7 @@ impl Conversation for Down {
         Ok(0)
     }
 
-    fn commit(&self, _: u64, _: Change) -> Result<bool, StateError> {
+    fn commit(&self, _: u64, _: Change, _: Option<Batch>) -> Result<bool, StateError> {
         Err(StateError("the disk is full".into()))
     }
 }

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from collections.abc import Iterable
     from typing import Any
 
+    from gate._approvals import HumanApprovalQueue
     from gate._config import GateConfig
 
 # Each framework's adapter module, and the package that must be installed for it.
@@ -25,6 +26,7 @@ def wrap_agent(
     *,
     tools: Iterable[Any] = (),
     monitor: GateMonitor | None = None,
+    approval_queue: HumanApprovalQueue | None = None,
 ) -> Any:
     """Guard an agent that is already built. Give a `config`, or a `monitor` to share.
 
@@ -37,10 +39,12 @@ def wrap_agent(
         raise ValueError(f"unknown framework {framework!r}; expected one of: {', '.join(_ADAPTERS)}")
     if (config is None) == (monitor is None):
         raise TypeError("wrap_agent takes either a config or monitor=, and not both")
+    if monitor is not None and approval_queue not in (None, monitor.approval_queue):
+        raise TypeError("a shared monitor keeps its own queue: pass approval_queue to GateMonitor")
     adapter, package = _ADAPTERS[framework]
     if util.find_spec(package) is None:
         raise ImportError(f"{package} is not installed; install gate-guard with its [{framework}] extra")
     if monitor is None:
         assert config is not None
-        monitor = GateMonitor(config)
+        monitor = GateMonitor(config, approval_queue)
     return import_module(f"gate.adapters.{adapter}").wrap(agent, monitor, list(tools))

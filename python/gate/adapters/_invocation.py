@@ -3,12 +3,13 @@
 import asyncio
 import contextlib
 import contextvars
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
 from typing import Any, Self, TypeVar
 
 from gate._errors import Abort, ToolExecutionBlocked, timed_out
+from gate._guard import Pauses
 from gate._monitor import GateMonitor, end_run, id_text
 from gate._native import AgentState
 from gate._scope import Scope, current, entered
@@ -36,16 +37,29 @@ class Invocation:
         # Read now: a stream may be consumed after the block that made it has ended.
         self._outer = current.get()
         self._worker: ThreadPoolExecutor | None = None
+        self.resumes: str | None = None
+        """The approval request whose paused run this call takes up."""
+        self.make_pauses: Callable[[AgentState], Pauses] | None = None
+
+    @property
+    def is_nested(self) -> bool:
+        return self._outer is not None and (self._outer.in_agent or self._outer.depth > 0)
 
     def __enter__(self) -> Self:
         outer = self._outer or current.get()
         depth = outer.depth if outer else 0
         # Inside a tool, the input was written by a model.
         request = None if depth else self._request
-        state = self._joinable(outer, request) if outer and outer.monitor is self._monitor else None
-        self._owns_run = state is None
+        host = outer if outer and outer.monitor is self._monitor else None
+        if self.resumes:
+            state: AgentState | None = self._monitor._resume(self.resumes)
+            joined = host.state if host and state and host.state._become(state) else None
+        else:
+            state, joined = None, self._joinable(host, request) if host else None
+        self._owns_run = joined is None
         self._is_outermost = not (outer and outer.in_agent)
-        self.scope = Scope(self._monitor, state or self._open(outer, request), depth, in_agent=True)
+        self.scope = Scope(self._monitor, joined or state or self._open(outer, request), depth, in_agent=True)
+        self.scope.pauses = self.make_pauses(self.scope.state) if self.make_pauses else None
         return self
 
     def _joinable(self, outer: Scope, request: str | None) -> AgentState | None:
@@ -111,7 +125,7 @@ class Invocation:
             finally:
                 self._close(getattr(items, "close", lambda: None))
 
-    async def astream(self, start: Callable[[], AsyncIterator[T]]) -> AsyncIterator[T]:
+    async def astream(self, start: Callable[[], AsyncIterator[T]]) -> AsyncGenerator[T, None]:
         with self:
             with entered(self.scope):
                 items = aiter(start())

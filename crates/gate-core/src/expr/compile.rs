@@ -183,7 +183,7 @@ impl Compiler {
             return Err(misuse());
         }
         let (keys, values) = keyed.into_iter().unzip();
-        let index = Index { tool: self.tool(tool)?, keys, keeps_result };
+        let index = Index::new(self.tool(tool)?, keys, keeps_result);
         self.indexes.push(index.clone());
         Ok(Lookup { index, values })
     }

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::problem::{Place, Problem};
-use super::source::{Environment, Source};
+use super::source::{Environment, Source, without_services};
 use super::tools::{Entry, Pattern, Tools};
 use super::typed::{self, Amount, Switch, TextOr};
-use super::{Policy, schema};
+use super::{Policy, StoreSettings, schema};
 use crate::builtin::{Builtin, DEFAULTS, Settings};
 use crate::endpoint::Endpoint;
 use crate::expr::Expr;
@@ -16,7 +16,7 @@ use crate::stages::contracts::Rule;
 use crate::stages::scope::Scope;
 use crate::stages::workflow::{Transition, Workflow};
 use crate::text::{quote, suggest};
-use crate::value::{Map, Number, Value};
+use crate::value::{Digest, Map, Number, Value};
 use crate::verdict::Stage;
 
 const DEFAULT_TENANT: &str = "default";
@@ -37,6 +37,21 @@ pub fn compile(source: &Source, environment: Environment) -> Result<Policy, Prob
         }
     }
 
+    let store = match (config.store, config.audit_log_path) {
+        (Some(_), Some(_)) => {
+            return Err(Place::of("audit_log_path").problem("this is another name for `store`; keep one"));
+        }
+        (Some(TextOr::Full(store)), _) => Some(StoreSettings { folder: source.folder.clone(), ..store }),
+        (Some(TextOr::Text(location)), _) | (_, Some(location)) => Some(StoreSettings::at(&location, &source.folder)),
+        (None, None) => None,
+    };
+    if store.as_ref().is_some_and(|store| matches!(store.location.0.as_str(), "" | "true" | "false")) {
+        return Err(Place::of("store").problem("expected a folder or a postgres:// URL"));
+    }
+    for (position, recipient) in config.approvals.notify.iter().enumerate() {
+        recipient.check(&Place::of("approvals.notify").join(position))?;
+    }
+
     let patterns = |names: &[String]| names.iter().map(|name| Pattern::new(name)).collect();
     let entries = config.tools.into_iter().map(|(name, tool)| entry(&name, tool, source).map(Arc::new));
     let entries = entries.collect::<Result<_, _>>()?;
@@ -48,6 +63,9 @@ pub fn compile(source: &Source, environment: Environment) -> Result<Policy, Prob
         require_tenant: config.require_tenant,
         timeout: config.timeout_seconds.map(timeout).transpose()?,
         stages: config.enabled_checks.unwrap_or(DEFAULT_STAGES.into()).into_iter().collect(),
+        store,
+        approvals: config.approvals,
+        digest: Digest::of(&without_services(&document)),
         budget,
         scope: scope(&profile.data_scope)?,
         workflow: config.workflow.map(workflow).transpose()?,
@@ -119,8 +137,7 @@ fn entry(name: &str, mut tool: schema::Tool, source: &Source) -> Result<Entry, P
     let unexpanded = &source.document;
     let rules = |key: &str, rules: schema::Rules| {
         let place = Place::of("tools").join(name).join(key);
-        let compile =
-            |(name, written): (String, _)| rule(&name, written, key == "ensure", &place.join(&name), unexpanded);
+        let compile = |(name, written): (String, _)| rule(&name, written, key, &place.join(&name), unexpanded);
         rules.into_iter().map(compile).collect::<Result<_, _>>()
     };
     Ok(Entry {
@@ -138,18 +155,27 @@ fn entry(name: &str, mut tool: schema::Tool, source: &Source) -> Result<Entry, P
 fn rule(
     name: &str,
     written: TextOr<schema::Rule>,
-    sees_result: bool,
+    key: &str,
     place: &Place,
     unexpanded: &Value,
 ) -> Result<Rule, Problem> {
-    let (text, message, place) = match written {
-        TextOr::Text(text) => (text, None, place.clone()),
-        TextOr::Full(rule) => (rule.expr, rule.message, place.join("expr")),
+    let (text, message, expires, place) = match written {
+        TextOr::Text(text) => (text, None, None, place.clone()),
+        TextOr::Full(rule) if rule.expires.is_some() && key != "escalate_if" => {
+            return Err(place.join("expires").problem("only a rule under `escalate_if` expires"));
+        }
+        TextOr::Full(rule) => (rule.expr, rule.message, rule.expires.map(|span| span.0), place.join("expr")),
     };
-    let expr = Expr::compile(&text, sees_result)
+    let expr = Expr::compile(&text, key == "ensure")
         .map_err(|error| Problem { help: error.help, ..place.problem(error.message) })?;
     let source = place.find(unexpanded).and_then(Value::as_str).unwrap_or(&text);
-    Ok(Rule { name: name.into(), expr, source: source.split_whitespace().collect::<Vec<_>>().join(" "), message })
+    Ok(Rule {
+        name: name.into(),
+        expr,
+        source: source.split_whitespace().collect::<Vec<_>>().join(" "),
+        message,
+        expires,
+    })
 }
 
 fn workflow(written: schema::Workflow) -> Result<Workflow, Problem> {

@@ -4,6 +4,7 @@ mod compile;
 mod lint;
 mod problem;
 mod schema;
+mod services;
 mod source;
 mod tools;
 mod typed;
@@ -16,6 +17,7 @@ use smol_str::SmolStr;
 pub use self::problem::{Diagnostic, PolicyError};
 pub(crate) use self::problem::{Place, Problem};
 pub use self::schema::{Mode, OnBlock};
+pub use self::services::{ApprovalSettings, Recipient, Secret, Span, StoreSettings};
 pub use self::source::{Environment, MAX_POLICY_BYTES, Source};
 pub use self::tools::ToolRules;
 pub(crate) use self::tools::{Grant, Pattern};
@@ -23,6 +25,7 @@ pub(crate) use self::typed::Names;
 use crate::builtin::Builtin;
 use crate::stages::scope::Scope;
 pub(crate) use crate::stages::workflow::Workflow;
+use crate::value::Digest;
 use crate::verdict::Stages;
 
 #[derive(Debug)]
@@ -34,6 +37,10 @@ pub struct Policy {
     pub require_tenant: bool,
     pub timeout: Option<Duration>,
     pub stages: Stages,
+    pub store: Option<StoreSettings>,
+    pub approvals: ApprovalSettings,
+    /// Of everything that bears on decisions.
+    pub digest: Digest,
     pub(crate) budget: schema::ResourceBudget,
     pub(crate) scope: Scope,
     pub(crate) workflow: Option<Workflow>,

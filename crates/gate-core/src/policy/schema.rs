@@ -4,6 +4,7 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::services::{ApprovalSettings, Span, StoreSettings};
 use super::typed::{Amount, Switch, TextOr};
 use crate::builtin::settings;
 use crate::verdict::Stage;
@@ -33,6 +34,12 @@ pub struct Config {
     pub timeout_seconds: Option<Amount>,
     /// The stages that run; all by default. Their order is fixed.
     pub enabled_checks: Option<Vec<Stage>>,
+    /// A folder or a postgres:// URL. It turns on the audit log, durable approvals and durable conversations.
+    pub store: Option<TextOr<StoreSettings>>,
+    /// Another name for `store`.
+    pub audit_log_path: Option<String>,
+    #[serde(default)]
+    pub approvals: ApprovalSettings,
     pub agent_profile: AgentProfile,
     /// Rules by tool name or glob. Every matching entry applies; none grants a tool.
     #[serde(default)]
@@ -144,6 +151,8 @@ pub struct Rule {
     pub expr: String,
     /// What the refusal says.
     pub message: Option<String>,
+    /// Under `escalate_if`: how long the request may wait.
+    pub expires: Option<Span>,
 }
 
 /// The order that calls must follow in a conversation. Tools that no state names are unconstrained.

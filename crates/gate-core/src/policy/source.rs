@@ -9,7 +9,7 @@ use serde_saphyr::{RenderOptions, SnippetMode, Spanned, UserMessageFormatter};
 
 use super::problem::{Diagnostic, Place, PolicyError, Problem};
 use crate::text::quote;
-use crate::value::Value;
+use crate::value::{Map, Value};
 
 pub const MAX_POLICY_BYTES: usize = 16 << 20;
 const QUOTE_IT: &str = "put an expression in single quotes if it holds `: ` or starts with `!`";
@@ -56,6 +56,11 @@ impl Source {
         Ok(Self { document, folder: PathBuf::new(), file: Some((name.to_owned(), text.to_owned())) })
     }
 
+    /// Drops the settings that only a live monitor uses, so that their secrets need not be set.
+    pub fn without_services(self) -> Self {
+        Self { document: without_services(&self.document), ..self }
+    }
+
     /// The document with each `${NAME}` in its values filled in.
     pub fn expanded(&self, environment: Environment) -> Result<Value, Problem> {
         expand(&self.document, environment)
@@ -71,6 +76,14 @@ impl Source {
             help,
         })
     }
+}
+
+pub(super) fn without_services(document: &Value) -> Value {
+    let Value::Map(settings) = document else { return document.clone() };
+    let kept = settings
+        .in_written_order()
+        .filter(|(key, _)| !matches!(key.as_str(), "store" | "audit_log_path" | "approvals"));
+    Map::new(kept.map(|(key, value)| (key.clone(), value.clone()))).map(Value::Map).unwrap_or_default()
 }
 
 /// An unquoted `! args.forced` is a tag and a value. YAML would drop the tag, and so invert the rule.

@@ -15,6 +15,7 @@ pub struct Rule {
     /// As written, so that no value from the environment reaches a model.
     pub source: String,
     pub message: Option<String>,
+    pub expires: Option<std::time::Duration>,
 }
 
 pub fn check(facts: &Facts, host: HostCheck, escalations: &mut Vec<Finding>) -> Result<(), Stop> {
@@ -36,7 +37,7 @@ pub fn check(facts: &Facts, host: HostCheck, escalations: &mut Vec<Finding>) -> 
     for rule in facts.rules.entries.iter().flat_map(|entry| &entry.escalate_if) {
         if holds(rule)? {
             let reason = || format!("{} asks for approval when {}", rule.name, rule.source);
-            escalations.push(rule.finding(Stage::Contracts, Code::ApprovalRequired, reason).escalating());
+            escalations.push(rule.finding(Stage::Contracts, Code::ApprovalRequired, reason).escalating(rule.expires));
         }
     }
     host().map_or(Ok(()), |finding| Err(finding.into()))

@@ -4,6 +4,7 @@
 
 use std::fmt;
 
+use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use super::{Map, Repr, Value};
@@ -13,8 +14,8 @@ const VERSION: u8 = 1;
 const FLUSH_BYTES: usize = 16 << 10;
 
 /// Equal values have equal digests, whatever the order of their keys or the form of their numbers.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Digest(pub [u8; 32]);
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Digest(#[serde(with = "serde_bytes")] pub [u8; 32]);
 
 impl Digest {
     pub fn of(value: &Value) -> Self {

@@ -5,11 +5,15 @@ use std::fmt;
 use serde::de::{self, Deserialize, Deserializer, MapAccess, SeqAccess, Unexpected, Visitor};
 use serde::ser::{Serialize, Serializer};
 
-use super::{Map, Number, Repr, Value};
+use super::{Map, Number, Repr, Value, stored};
 
 impl<'de> Deserialize<'de> for Value {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(AnyValue)
+        if deserializer.is_human_readable() {
+            deserializer.deserialize_any(AnyValue)
+        } else {
+            stored::deserialize(deserializer)
+        }
     }
 }
 
@@ -18,6 +22,15 @@ impl<'de> Deserialize<'de> for Map {
         match Value::deserialize(deserializer)? {
             Value::Map(map) => Ok(map),
             other => Err(de::Error::invalid_type(Unexpected::Other(other.kind()), &"a map")),
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Number {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        match Value::deserialize(deserializer)? {
+            Value::Number(number) => Ok(number),
+            other => Err(de::Error::invalid_type(Unexpected::Other(other.kind()), &"a number")),
         }
     }
 }
@@ -76,6 +89,7 @@ impl<'de> Visitor<'de> for AnyValue {
 impl Serialize for Value {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         match self {
+            _ if !serializer.is_human_readable() => stored::serialize(self, serializer),
             Self::Null => serializer.serialize_unit(),
             Self::Bool(value) => serializer.serialize_bool(*value),
             Self::Number(number) => number.serialize(serializer),
@@ -90,7 +104,11 @@ impl Serialize for Value {
 
 impl Serialize for Map {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_map(self.in_written_order())
+        if serializer.is_human_readable() {
+            serializer.collect_map(self.in_written_order())
+        } else {
+            stored::serialize(&Value::Map(self.clone()), serializer)
+        }
     }
 }
 
@@ -98,6 +116,7 @@ impl Serialize for Map {
 impl Serialize for Number {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         match self.canonical() {
+            _ if !serializer.is_human_readable() => stored::serialize(&Value::Number(self.clone()), serializer),
             Repr::Int(int) => serializer.serialize_i64(int),
             Repr::Float(float) => serializer.serialize_f64(float),
             Repr::Decimal(_) => serializer.collect_str(self),

@@ -3,9 +3,10 @@
 mod digest;
 mod json;
 mod number;
+mod stored;
 
+use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 
 pub use digest::Digest;
 pub use number::{Number, Repr};
@@ -39,8 +40,8 @@ pub enum Value {
 impl Value {
     /// `what` describes the thing, never its contents: "a DataFrame".
     pub fn opaque(what: impl Into<String>) -> Self {
-        static NEXT: AtomicU64 = AtomicU64::new(0);
-        Self::Opaque(Arc::new(Opaque { what: what.into(), identity: NEXT.fetch_add(1, Ordering::Relaxed) }))
+        // Random, since a stored identity must not come up again in another process.
+        Self::Opaque(Arc::new(Opaque { what: what.into(), identity: RandomState::new().hash_one(()) }))
     }
 
     /// The value's kind, for messages. It reveals nothing of the contents.
@@ -202,6 +203,7 @@ impl From<usize> for Value {
 impl From<f64> for Value {
     fn from(number: f64) -> Self {
         let what = if number.is_nan() { "NaN" } else { "infinity" };
-        Number::from_f64(number).map_or_else(|| Self::opaque(what), Self::Number)
+        let opaque = || Self::Opaque(Arc::new(Opaque { what: what.into(), identity: number.to_bits() }));
+        Number::from_f64(number).map_or_else(opaque, Self::Number)
     }
 }

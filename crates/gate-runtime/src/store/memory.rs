@@ -13,7 +13,7 @@ use gate_core::{Change, StateError, View};
 use parking_lot::Mutex;
 use smol_str::SmolStr;
 
-use super::{Conversation, Records, Store};
+use super::{Batch, Conversation, Records, Store};
 
 const DEFAULT_BUDGET_BYTES: usize = 256 << 20;
 
@@ -72,7 +72,7 @@ impl Registry {
         self.shrunk.remove(slot.idle_since);
         if self.forgotten.remove(&self.hasher.hash_one(id)) {
             let head = Record::Head(Head { forgotten: true, ..Head::default() });
-            slot.records.commit(0, Change(vec![(Key::Head, Some(head))]))?;
+            slot.records.commit(0, Change(vec![(Key::Head, Some(head))]), None)?;
         }
         Ok(slot.records.clone())
     }
@@ -150,8 +150,8 @@ impl Conversation for Lease {
         self.records.version()
     }
 
-    fn commit(&self, version: u64, change: Change) -> Result<bool, StateError> {
-        self.records.commit(version, change)
+    fn commit(&self, version: u64, change: Change, batch: Option<Batch>) -> Result<bool, StateError> {
+        self.records.commit(version, change, batch)
     }
 }
 

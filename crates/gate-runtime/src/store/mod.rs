@@ -1,10 +1,20 @@
-//! Where conversations are kept.
+//! Where state is kept.
 
+pub(crate) mod backend;
+mod database;
+mod durable;
+mod fork;
 mod memory;
+mod postgres;
+mod postgres_tls;
 mod records;
+mod sqlite;
+mod volatile;
 
 use gate_core::{Change, StateError, View};
 
+pub use self::database::{Batch, Database, Kind};
+pub use self::fork::{after_fork, before_fork};
 pub use self::memory::MemoryStore;
 pub(crate) use self::records::Records;
 
@@ -17,6 +27,12 @@ pub trait Store: Send + Sync {
 pub trait Conversation: View + Send + Sync {
     fn version(&self) -> Result<u64, StateError>;
 
-    /// Writes the whole change and adds one to the version, or does nothing and returns false if `version` is stale.
-    fn commit(&self, version: u64, change: Change) -> Result<bool, StateError>;
+    /// Catches up with other processes. Only a read that no commit follows needs it.
+    fn refresh(&self) -> Result<(), StateError> {
+        Ok(())
+    }
+
+    /// Writes the change and the batch and adds one to the version, or does nothing and returns false if `version` or
+    /// one that the batch expects is stale.
+    fn commit(&self, version: u64, change: Change, batch: Option<Batch>) -> Result<bool, StateError>;
 }

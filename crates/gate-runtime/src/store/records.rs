@@ -5,7 +5,7 @@ use gate_core::state::{Key, Record};
 use gate_core::{Change, StateError, View};
 use parking_lot::Mutex;
 
-use super::Conversation;
+use super::{Batch, Conversation};
 
 #[derive(Default)]
 pub struct Records(Mutex<Tables>);
@@ -48,9 +48,9 @@ impl Conversation for Records {
         Ok(self.0.lock().version)
     }
 
-    fn commit(&self, version: u64, change: Change) -> Result<bool, StateError> {
+    fn commit(&self, version: u64, change: Change, batch: Option<Batch>) -> Result<bool, StateError> {
         let tables = &mut *self.0.lock();
-        if tables.version != version {
+        if tables.version != version || !batch.map_or(Ok(true), Batch::commit)? {
             return Ok(false);
         }
         tables.version += 1;

@@ -1,13 +1,15 @@
 """The wrapped agent."""
 
+import contextlib
 import functools
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncIterator, Generator, Iterator, Mapping
 from typing import Any
 
 from langchain_core.messages import HumanMessage, convert_to_messages
 from langchain_core.runnables import Runnable, RunnableConfig, ensure_config
 from langchain_core.tools import BaseTool
 
+from gate._approvals import HumanApprovalQueue
 from gate._monitor import GateMonitor
 from gate.adapters._invocation import Coverage, Invocation
 
@@ -27,29 +29,37 @@ class SecureAgent(Runnable[Any, Any]):
     def coverage(self) -> Coverage:
         return Coverage(sorted({tool.name for tool in self._tools}))
 
+    @property
+    def approval_queue(self) -> HumanApprovalQueue | None:
+        return self.monitor.approval_queue
+
     def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
-        with self._invocation(input, config) as invocation:
+        invocation = self._invocation(input, config)
+        input = self._prepare(invocation, input, config)
+        with invocation:
             return invocation.call(lambda: self.agent.invoke(input, config, **kwargs))
 
     async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
-        with self._invocation(input, config) as invocation:
+        invocation = self._invocation(input, config)
+        input = await self._aprepare(invocation, input, config)
+        with invocation:
             return await invocation.acall(lambda: self.agent.ainvoke(input, config, **kwargs))
 
     def stream(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Iterator[Any]:
-        return self._invocation(input, config).stream(lambda: self.agent.stream(input, config, **kwargs))
+        return self._stream(self._invocation(input, config), self.agent.stream, input, config, kwargs)
 
     def astream(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> AsyncIterator[Any]:
-        return self._invocation(input, config).astream(lambda: self.agent.astream(input, config, **kwargs))
+        return self._astream(self._invocation(input, config), self.agent.astream, input, config, kwargs)
 
     def stream_events(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
         if kwargs.get("version") == "v3":
             return self._stream_v3("_pregel_stream_v3", input, config, kwargs)
-        return self._invocation(input, config).stream(lambda: self.agent.stream_events(input, config, **kwargs))
+        return self._stream(self._invocation(input, config), self.agent.stream_events, input, config, kwargs)
 
     def astream_events(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
         if kwargs.get("version") == "v3":
             return self._stream_v3("_apregel_stream_v3", input, config, kwargs)
-        return self._invocation(input, config).astream(lambda: self.agent.astream_events(input, config, **kwargs))
+        return self._astream(self._invocation(input, config), self.agent.astream_events, input, config, kwargs)
 
     def with_config(self, config: RunnableConfig | None = None, **kwargs: Any) -> "SecureAgent":
         return SecureAgent(self.agent.with_config(config, **kwargs), self.monitor, self._tools)
@@ -79,11 +89,55 @@ class SecureAgent(Runnable[Any, Any]):
         build = functools.partial(getattr(type(self.agent), method), self, input, config)
         return build(**{key: value for key, value in kwargs.items() if key != "version"})
 
+    def _stream(
+        self, invocation: Invocation, method: Any, input: Any, config: RunnableConfig | None, kwargs: dict[str, Any]
+    ) -> Iterator[Any]:
+        input = self._prepare(invocation, input, config)
+        yield from invocation.stream(lambda: method(input, config, **kwargs))
+
+    async def _astream(
+        self, invocation: Invocation, method: Any, input: Any, config: RunnableConfig | None, kwargs: dict[str, Any]
+    ) -> AsyncIterator[Any]:
+        input = await self._aprepare(invocation, input, config)
+        async with contextlib.aclosing(invocation.astream(lambda: method(input, config, **kwargs))) as items:
+            async for item in items:
+                yield item
+
+    def _prepare(self, invocation: Invocation, input: Any, config: RunnableConfig | None) -> Any:
+        steps, state = self._preparation(invocation, input, config), None
+        try:
+            while True:
+                state = self.agent.get_state(steps.send(state))
+        except StopIteration as done:
+            return done.value
+
+    async def _aprepare(self, invocation: Invocation, input: Any, config: RunnableConfig | None) -> Any:
+        steps, state = self._preparation(invocation, input, config), None
+        try:
+            while True:
+                state = await self.agent.aget_state(steps.send(state))
+        except StopIteration as done:
+            return done.value
+
+    def _preparation(
+        self, invocation: Invocation, input: Any, config: RunnableConfig | None
+    ) -> Generator[RunnableConfig, Any, Any]:
+        configurable = self._configurable(config)
+        has_checkpoints = hasattr(getattr(self.agent, "checkpointer", None), "serde") and "thread_id" in configurable
+        if not has_checkpoints or invocation.is_nested or "__pregel_task_id" in configurable:
+            return input
+        from gate.adapters.langchain.threads import prepare
+
+        return (yield from prepare(self.agent, self.monitor, invocation, input, {"configurable": configurable}))
+
     def _invocation(self, input: Any, config: RunnableConfig | None) -> Invocation:
-        bound = getattr(self.agent, "config", None) or {}
-        configurable = {**bound.get("configurable", {}), **ensure_config(config).get("configurable", {})}
+        configurable = self._configurable(config)
         conversation = configurable.get("thread_id", configurable.get("session_id"))
         return Invocation(self.monitor, _request(input), None if conversation is None else str(conversation))
+
+    def _configurable(self, config: RunnableConfig | None) -> dict[str, Any]:
+        bound = getattr(self.agent, "config", None) or {}
+        return {**bound.get("configurable", {}), **ensure_config(config).get("configurable", {})}
 
 
 def _request(input: Any) -> str | None:

@@ -95,6 +95,10 @@ class BodyCall(GuardedCall):
         content = message if self._call_id else getattr(message, "content", message)
         return (content, artifact) if self._has_artifact() else content
 
+    @property
+    def slot(self) -> str:
+        return self._call_id or ""
+
     def is_dispatched(self) -> bool:
         return self._call_id is not None
 

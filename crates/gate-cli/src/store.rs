@@ -1,0 +1,37 @@
+//! How a command names its store.
+
+use std::path::PathBuf;
+
+use gate_core::policy::StoreSettings;
+use gate_runtime::store::Database;
+use gate_runtime::{compile, read_policy};
+
+use crate::Failure;
+
+#[derive(clap::Args)]
+pub struct StoreArgs {
+    /// A store's folder or postgres:// URL
+    #[arg(long, env = "GATE_STORE", hide_env_values = true, required_unless_present = "policy")]
+    store: Option<String>,
+    /// Take the store and its key from this policy
+    #[arg(long)]
+    policy: Option<PathBuf>,
+    /// A key file, vault://MOUNT/NAME or awskms://KEY_ID [default: $GATE_KEY, or the store's own key file]
+    #[arg(long, conflicts_with = "policy")]
+    key: Option<String>,
+}
+
+impl StoreArgs {
+    pub fn open(&self) -> Result<Database, Failure> {
+        let settings = match &self.policy {
+            Some(path) => {
+                compile(&read_policy(path)?)?.store.ok_or_else(|| Failure::Input("the policy has no `store`".into()))?
+            }
+            None => StoreSettings {
+                key: self.key.clone(),
+                ..StoreSettings::at(self.store.as_deref().unwrap_or_default(), "".as_ref())
+            },
+        };
+        Ok(Database::open(&settings, false)?)
+    }
+}
