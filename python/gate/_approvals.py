@@ -41,9 +41,8 @@ class ApprovalRequest:
 
 
 def _request(fields: dict[str, Any]) -> ApprovalRequest:
-    return ApprovalRequest(
-        **fields | {key: datetime.fromisoformat(fields[key]) for key in ("created_at", "expires_at")}
-    )
+    fields.update({key: datetime.fromisoformat(fields[key]) for key in ("created_at", "expires_at")})
+    return ApprovalRequest(**fields)
 
 
 class HumanApprovalQueue:
