@@ -1,6 +1,7 @@
 """`HumanApprovalQueue`, and waiting on it."""
 
 import asyncio
+import concurrent.futures.thread  # noqa: F401
 import contextlib
 import functools
 import inspect
@@ -17,6 +18,9 @@ if TYPE_CHECKING:
     from gate._monitor import GateMonitor
 
 Callback = TypeVar("Callback", bound=Callable[..., object])
+
+# Unlike `atexit`, this runs while thread pools still take work, since they were imported, and so registered, first.
+threading._register_atexit(Queue.finish_callbacks)  # type: ignore[attr-defined]
 
 
 @dataclass(frozen=True)

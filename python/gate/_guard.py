@@ -46,6 +46,7 @@ class Step(Protocol):
 
 class Pauses(Protocol):
     def step(self, call: "GuardedCall") -> Step | None: ...
+    def close(self, error: BaseException | None) -> None: ...
 
 
 silences: list[Callable[[], Silence]] = []

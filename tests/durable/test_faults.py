@@ -166,3 +166,27 @@ def test_postgres_over_tls_checks_the_certificate(tmp_path):
         assert opens(f"sslmode=verify-full&sslrootcert={server.folder}/root.crt")
         with pytest.raises(StoreError, match="certificate"):
             opens(f"sslmode=verify-full&sslrootcert={server.folder}/stranger.crt")
+
+
+@pytest.mark.parametrize("store", ["sqlite"], indirect=True)
+def test_callbacks_run_side_by_side_and_exit_waits_for_them(store):
+    script = """
+        import threading, time
+        from concurrent.futures import ThreadPoolExecutor
+        from gate import ToolCall
+        from helpers import monitor
+        from stores import LARGE
+        guard, together = monitor(store=store, tools=LARGE), threading.Barrier(3)
+
+        @guard.approval_queue.subscribe
+        def slow(request):
+            together.wait()
+            time.sleep(0.3)
+            ThreadPoolExecutor().submit(print, end="x").result()
+
+        with guard.run() as state:
+            for amount in (500, 600):
+                guard.validate_action(ToolCall("pay", {"amount": amount}), state)
+        together.wait()
+    """
+    assert output(process(script, store)) == "xx"

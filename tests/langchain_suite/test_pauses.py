@@ -1,13 +1,16 @@
 """Escalations in a graph with a checkpointer."""
 
 import asyncio
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from agents import ASK, answers, handmade, payer, paying, prebuilt
 from helpers import config
+from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command
-from stores import LARGE, command, output, process
+from stores import LARGE, command, eventually, output, process
 
 from gate import HumanApprovalQueue, wrap_agent
 
@@ -60,6 +63,64 @@ def test_a_new_message_cancels_the_request_and_answers_the_call(build, invoke, r
     reply = invoke(secure, {"messages": [("user", "never mind")]})
     assert not secure.approval_queue.approve(first, "grace") and ran == []
     assert [message.type for message in reply["messages"][:4]] == ["human", "ai", "tool", "human"]
+
+
+def test_a_new_message_tells_the_model_which_calls_ran(build, invoke):
+    secure = build(paying(5, 500))
+    invoke(secure, ASK)
+    told = answers(invoke(secure, {"messages": [("user", "never mind")]}))[:2]
+    assert [(message.status, message.text == "paid 5") for message in told] == [("success", True), ("error", False)]
+
+
+def pausing(*tools):
+    graph = handmade(list(tools), [*paying(500), ("mail", {})], paying(600), checkpointer=InMemorySaver())
+    return wrap_agent(graph, "langgraph", config(tools=LARGE), approval_queue=HumanApprovalQueue())
+
+
+def test_resumes_cannot_overtake_the_pause_or_each_other(ran):
+    @tool
+    def mail() -> str:
+        """Takes its time."""
+        ran.append("mail")
+        time.sleep(0.3)
+        return "sent"
+
+    secure = pausing(payer(ran), mail)
+    with ThreadPoolExecutor(3) as pool:
+        pool.submit(secure.invoke, ASK, THREAD)
+        (request,) = eventually(secure.approval_queue.get_pending_requests)
+        secure.approval_queue.approve(request.request_id, "grace")
+        assert all(pool.map(lambda _: secure.invoke(None, THREAD), range(2)))
+    assert ran == ["mail", 500]
+    assert [request.tool_args["amount"] for request in secure.approval_queue.get_pending_requests()] == [600]
+
+
+def test_a_resume_that_fails_can_be_retried_as_the_same_run(ran):
+    @tool
+    def mail() -> str:
+        """Mails."""
+        ran.append("mail")
+        return "sent"
+
+    @tool
+    def pay(amount: int) -> str:
+        """Fails the first time."""
+        ran.append(amount)
+        if ran.count(amount) == 1:
+            raise ConnectionError
+        return "paid"
+
+    secure = pausing(pay, mail)
+    queue = secure.approval_queue
+    with secure.monitor.run(tenant_id="acme"):
+        queue.approve(secure.invoke(ASK, THREAD)["__interrupt__"][0].value["request_id"], "grace")
+    with pytest.raises(ConnectionError):
+        secure.invoke(None, THREAD)
+    queue.approve(secure.invoke(None, THREAD)["__interrupt__"][0].value["request_id"], "grace")
+    secure.invoke(None, THREAD)
+    secure.update_state(THREAD, {}, as_node="model")
+    secure.invoke(None, THREAD)
+    assert ran == ["mail", 500, 500] and {request.tenant_id for request in queue.get_pending_requests()} == {"acme"}
 
 
 def test_with_no_checkpointer_the_call_waits(ran):

@@ -12,12 +12,11 @@ use crate::value::{Map, Value};
 
 /// Longer text is cut, after it has been masked.
 const MAX_TEXT_BYTES: usize = 16 << 10;
-/// The user of a mail address, or a phone number.
-const CONTACTS: &str =
-    r"[\w.%+'-]+@\b|(?-u:\+[1-9](?:[ .()-]{0,2}[0-9]){7,14}\b|(?:\([0-9]{3}\) ?|\b[0-9]{3}[.-])[0-9]{3}[.-][0-9]{4}\b)";
+/// The user of a mail address, a phone number, or a secret in a query string.
+const CONTACTS: &str = r"[\w.%+'-]+@\b|(?-u:\+[1-9](?:[ .()-]{0,2}[0-9]){7,14}\b|(?:\([0-9]{3}\) ?|\b[0-9]{3}[.-])[0-9]{3}[.-][0-9]{4}\b)|[?&](?i-u:token|key|sig|signature|code|auth|x-amz-signature)=[^&\s]+";
 /// An argument whose name ends in one of these holds a secret, whatever it looks like.
 const SECRET_ENDINGS: &str = "password passwd passphrase secret token apikey accesskey secretkey privatekey credential \
-    credentials authorization cookie cardnumber iban";
+    credentials authorization cookie cardnumber iban phone phonenumber";
 const SECRET_NAMES: &str = "pwd pass pin otp ssn cvv cvc auth dob dateofbirth";
 
 pub fn text(text: &str) -> Cow<'_, str> {
@@ -25,11 +24,9 @@ pub fn text(text: &str) -> Cow<'_, str> {
     // What begins before the cut is seen whole, unless it is longer than the part that is kept.
     let read = text.get(..text.floor_char_boundary(2 * MAX_TEXT_BYTES)).unwrap_or(text);
     let mut finds: Vec<_> = detect::find(read).map(|(kind, range)| (range, label(kind))).collect();
-    if read.len() > 5 && read.contains(['@', '+', '-', '.']) {
+    if read.len() > 5 && read.contains(['@', '+', '-', '.', '=']) {
         let contacts = CONTACT.iter().flat_map(|pattern| pattern.find_iter(read));
-        finds.extend(
-            contacts.map(|found| (found.range(), if found.as_str().ends_with('@') { "[user]@" } else { "[phone]" })),
-        );
+        finds.extend(contacts.map(|found| (found.range(), contact_label(found.as_str()))));
     }
     if finds.is_empty() && text.len() <= MAX_TEXT_BYTES {
         return text.into();
@@ -103,6 +100,15 @@ fn names_secret(key: &str) -> bool {
     let letters: smol_str::SmolStr =
         key.chars().filter(char::is_ascii_alphabetic).map(|c| c.to_ascii_lowercase()).collect();
     listed(SECRET_NAMES, &letters) || SECRET_ENDINGS.split(' ').any(|ending| letters.ends_with(ending))
+}
+
+fn contact_label(found: &str) -> &'static str {
+    match found.as_bytes() {
+        [b'?', ..] => "?[secret]",
+        [b'&', ..] => "&[secret]",
+        [.., b'@'] => "[user]@",
+        _ => "[phone]",
+    }
 }
 
 fn label(kind: Sensitive) -> &'static str {

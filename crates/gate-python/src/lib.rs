@@ -24,7 +24,7 @@ mod _native {
 
     #[pymodule_export]
     use crate::{
-        approvals::{Queue, StoreError},
+        approvals::{Lease, Queue, StoreError},
         call::ToolCall,
         history::ToolHistory,
         monitor::Monitor,
@@ -48,6 +48,9 @@ mod _native {
     #[pyfunction]
     fn after_fork(in_child: bool) {
         gate_runtime::store::after_fork(in_child);
+        if in_child {
+            crate::approvals::CALLBACKS.store(0, std::sync::atomic::Ordering::SeqCst);
+        }
     }
 
     /// Runs the `gate` program and returns its exit code.

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import contextvars
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
 from typing import Any, Self, TypeVar
@@ -82,6 +82,8 @@ class Invocation:
         if self._worker:
             self._worker.shutdown(wait=False)
         refusal = _refusal(error)
+        if self.scope.pauses:
+            self.scope.pauses.close(refusal or error)
         if self._owns_run:
             end_run(self.scope.state, refusal or error)
         if refusal and self._is_outermost:
@@ -115,7 +117,7 @@ class Invocation:
                 raise timed_out() from None
             raise
 
-    def stream(self, start: Callable[[], Iterator[T]]) -> Iterator[T]:
+    def stream(self, start: Callable[[], Iterator[T]]) -> Generator[T, None, None]:
         """The scope is current only while the agent works, so the consumer's own code is never inside the run."""
         with self:
             items = self.call(lambda: iter(start()))

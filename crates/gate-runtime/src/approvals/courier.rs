@@ -1,6 +1,9 @@
 //! Delivers notices. They wait in the store, so they survive a restart, and one replica sends each. Whatever happens
 //! here, no request changes.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::thread;
 use std::time::Duration;
 
 use gate_core::StateError;
@@ -10,19 +13,20 @@ use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 
 use super::messages::Service;
-use super::{Queue, Request, Status};
+use super::{Lease, Queue, Request, Status};
 use crate::audit::{Event, Origin};
 use crate::http::{self, Client};
 use crate::store::Batch;
-use crate::store::backend::{Result, Row};
+use crate::store::backend::Result;
 use crate::system;
 
 /// Pauses grow fourfold from a second up to an hour, which spans about three and a half hours.
 const MAX_ATTEMPTS: u32 = 10;
 const LONGEST_PAUSE: Duration = Duration::from_secs(3_600);
-/// A notice whose sender has died is sent again after this. A callback may resume a whole run, so it gets longer.
-const SEND_LEASE: Duration = Duration::from_secs(60);
-const CALLBACK_LEASE: Duration = Duration::from_secs(900);
+/// How often to look again at notices that someone else is sending.
+const RECHECK: Duration = Duration::from_secs(1);
+/// Requests are served side by side, since a callback may resume a whole run. Each one's notices go in order.
+const MAX_SENDERS: usize = 32;
 
 /// Gets each change of a request, masked. An error is recorded, and not retried.
 pub type Listener = Box<dyn Fn(&Request) -> std::result::Result<(), String> + Send + Sync>;
@@ -33,6 +37,7 @@ pub struct Channel {
     agent: SmolStr,
     tenants: Option<Vec<String>>,
     sink: Sink,
+    senders: AtomicUsize,
 }
 
 enum Sink {
@@ -62,7 +67,7 @@ impl Channel {
         let name =
             queue.database.keys.hide(&[agent, service.name(), service.target(), &format!("{:?}", recipient.tenants)]);
         let sink = Sink::Service(Box::new(service), Client::new(None).map_err(StateError)?);
-        Ok(Self { name, agent: agent.clone(), tenants: recipient.tenants.clone(), sink })
+        Ok(Self { name, agent: agent.clone(), tenants: recipient.tenants.clone(), sink, senders: 0.into() })
     }
 
     pub fn to_callback(queue: &Queue, agent: &SmolStr, listener: Listener) -> Self {
@@ -71,6 +76,7 @@ impl Channel {
             agent: agent.clone(),
             tenants: None,
             sink: Sink::Callback(listener),
+            senders: 0.into(),
         }
     }
 
@@ -78,40 +84,41 @@ impl Channel {
         self.agent == agent && self.tenants.as_ref().is_none_or(|tenants| tenants.iter().any(|listed| listed == tenant))
     }
 
-    /// Sends what is due, and returns how long to pause.
-    pub(super) fn deliver(&self, queue: &Queue) -> Result<Duration> {
-        let mut pause = SEND_LEASE;
+    /// Starts to send what is due, and returns how long to pause.
+    pub(super) fn deliver(self: &Arc<Self>, queue: &Arc<Queue>) -> Result<Duration> {
+        let (mut pause, mut seen) = (LONGEST_PAUSE, foldhash::HashSet::default());
         for row in queue.database.backend.scan(&format!("notice/{}/", self.name), usize::MAX)? {
             let notice: Notice = queue.database.unseal(&row)?;
-            let wait = match u64::try_from(notice.not_before - system::now()) {
-                Ok(micros) => Some(Duration::from_micros(micros)),
-                Err(_) => self.attempt(queue, &row, notice)?,
-            };
-            pause = pause.min(wait.unwrap_or(pause));
+            let wait = u64::try_from(notice.not_before - system::now()).map(Duration::from_micros);
+            pause = pause.min(wait.unwrap_or(RECHECK));
+            if wait.is_err()
+                && seen.insert(notice.request.clone())
+                && self.senders.load(SeqCst) < MAX_SENDERS
+                && let Some(lease) = Lease::take(&queue.database, &[&self.name, &notice.request])?
+            {
+                self.senders.fetch_add(1, SeqCst);
+                let (channel, queue, courier) = (self.clone(), queue.clone(), thread::current());
+                let send = move || {
+                    let is_done = channel.attempt(&queue, &row.key).is_ok();
+                    drop(lease);
+                    channel.senders.fetch_sub(1, SeqCst);
+                    is_done.then(|| courier.unpark());
+                };
+                if thread::Builder::new().name("gate-notice".into()).spawn(send).is_err() {
+                    self.senders.fetch_sub(1, SeqCst);
+                }
+            }
         }
         Ok(pause)
     }
 
-    /// Returns the pause before the next attempt, if there is to be one.
-    fn attempt(&self, queue: &Queue, row: &Row, mut notice: Notice) -> Result<Option<Duration>> {
-        let postpone = |batch: &mut Batch, notice: &mut Notice, pause| {
-            notice.not_before = system::now() + system::micros(pause);
-            batch.put(None, row.key.clone(), notice)
-        };
-        let mut claim = queue.database.batch();
-        claim.expect(&row.key, row.version);
+    fn attempt(&self, queue: &Queue, row: &str) -> Result<()> {
+        // Whoever had the lease before may have dealt with it.
+        let found = queue.database.get::<Notice>(row)?.filter(|(notice, _)| notice.not_before <= system::now());
+        let Some((mut notice, _)) = found else { return Ok(()) };
         notice.attempts += 1;
-        postpone(
-            &mut claim,
-            &mut notice,
-            if matches!(self.sink, Sink::Callback(_)) { CALLBACK_LEASE } else { SEND_LEASE },
-        )?;
-        if !claim.commit()? {
-            return Ok(None);
-        }
-
         let mut batch = queue.database.batch();
-        batch.write(row.key.clone(), None);
+        batch.write(row.to_owned(), None);
         let mut retry = None;
         if let Some(request) = queue.get(&notice.request)?.map(Request::masked)
             && let Some(sent) = self.send(&request, notice.status)
@@ -138,8 +145,11 @@ impl Channel {
             };
             batch.record(Some(&request.run.tenant), &event)?;
         }
-        retry.map(|pause| postpone(&mut batch, &mut notice, pause)).transpose()?;
-        batch.commit().map(|_| retry)
+        if let Some(pause) = retry {
+            notice.not_before = system::now() + system::micros(pause);
+            batch.put(None, row.to_owned(), &notice)?;
+        }
+        batch.commit().map(drop)
     }
 
     /// `None` where there is nothing to say. `status` is the change to report, which the request may have moved past.

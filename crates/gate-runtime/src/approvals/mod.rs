@@ -5,6 +5,7 @@
 
 mod courier;
 pub(crate) mod hold;
+mod lease;
 mod messages;
 mod request;
 mod watcher;
@@ -17,6 +18,7 @@ use gate_core::mask::{self, Masked};
 use gate_core::text::quote;
 
 pub use self::courier::{Channel, Listener};
+pub use self::lease::Lease;
 pub use self::request::{Request, Status};
 use self::watcher::Watcher;
 use crate::audit::{Event, Origin};

@@ -80,7 +80,7 @@ impl Queue {
         for (channel, thread) in work.channels.iter_mut().filter(|(_, thread)| thread.is_none()) {
             let channel = Arc::downgrade(channel);
             *thread = repeat("gate-notices", Arc::downgrade(self), move |queue| {
-                Some(channel.upgrade()?.deliver(queue).unwrap_or(Duration::from_secs(1)))
+                Some(channel.upgrade()?.deliver(queue).unwrap_or(Duration::from_secs(1)).min(Duration::from_secs(60)))
             });
         }
         let mut round = Round::default();
@@ -96,7 +96,7 @@ impl Queue {
 fn repeat(
     name: &str,
     queue: Weak<Queue>,
-    mut step: impl FnMut(&Queue) -> Option<Duration> + Send + 'static,
+    mut step: impl FnMut(&Arc<Queue>) -> Option<Duration> + Send + 'static,
 ) -> Option<Thread> {
     let work = move || {
         while let Some(pause) = queue.upgrade().and_then(|queue| step(&queue)) {

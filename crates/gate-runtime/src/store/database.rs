@@ -53,6 +53,9 @@ impl Database {
                 (Arc::new(postgres), Kind::Postgres)
             }
             Some(_) => return Err(StateError("a store is a folder or a postgres:// URL".into())),
+            None if ["host=", "dbname=", "password="].iter().any(|key| location.contains(key)) => {
+                return Err(StateError("write a PostgreSQL store as a postgres:// URL".into()));
+            }
             None => {
                 let folder = system::local_path(location, &settings.folder);
                 let file = folder.join(FILE_NAME);

@@ -12,6 +12,7 @@ from langchain_core.tools import BaseTool
 from gate._approvals import HumanApprovalQueue
 from gate._monitor import GateMonitor
 from gate.adapters._invocation import Coverage, Invocation
+from gate.adapters._turns import Turn
 
 
 def _delegated(name: str) -> Any:
@@ -35,15 +36,17 @@ class SecureAgent(Runnable[Any, Any]):
 
     def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
         invocation = self._invocation(input, config)
-        input = self._prepare(invocation, input, config)
-        with invocation:
-            return invocation.call(lambda: self.agent.invoke(input, config, **kwargs))
+        with self._turn(invocation, config):
+            input, config = self._prepare(invocation, input, config)
+            with invocation:
+                return invocation.call(lambda: self.agent.invoke(input, config, **kwargs))
 
     async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
         invocation = self._invocation(input, config)
-        input = await self._aprepare(invocation, input, config)
-        with invocation:
-            return await invocation.acall(lambda: self.agent.ainvoke(input, config, **kwargs))
+        async with self._turn(invocation, config):
+            input, config = await self._aprepare(invocation, input, config)
+            with invocation:
+                return await invocation.acall(lambda: self.agent.ainvoke(input, config, **kwargs))
 
     def stream(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Iterator[Any]:
         return self._stream(self._invocation(input, config), self.agent.stream, input, config, kwargs)
@@ -92,16 +95,22 @@ class SecureAgent(Runnable[Any, Any]):
     def _stream(
         self, invocation: Invocation, method: Any, input: Any, config: RunnableConfig | None, kwargs: dict[str, Any]
     ) -> Iterator[Any]:
-        input = self._prepare(invocation, input, config)
-        yield from invocation.stream(lambda: method(input, config, **kwargs))
+        with self._turn(invocation, config) as turn:
+            input, config = self._prepare(invocation, input, config)
+            with contextlib.closing(invocation.stream(lambda: method(input, config, **kwargs))) as items:
+                for item in items:
+                    with turn.idle():
+                        yield item
 
     async def _astream(
         self, invocation: Invocation, method: Any, input: Any, config: RunnableConfig | None, kwargs: dict[str, Any]
     ) -> AsyncIterator[Any]:
-        input = await self._aprepare(invocation, input, config)
-        async with contextlib.aclosing(invocation.astream(lambda: method(input, config, **kwargs))) as items:
-            async for item in items:
-                yield item
+        async with self._turn(invocation, config) as turn:
+            input, config = await self._aprepare(invocation, input, config)
+            async with contextlib.aclosing(invocation.astream(lambda: method(input, config, **kwargs))) as items:
+                async for item in items:
+                    with turn.idle():
+                        yield item
 
     def _prepare(self, invocation: Invocation, input: Any, config: RunnableConfig | None) -> Any:
         steps, state = self._preparation(invocation, input, config), None
@@ -122,13 +131,28 @@ class SecureAgent(Runnable[Any, Any]):
     def _preparation(
         self, invocation: Invocation, input: Any, config: RunnableConfig | None
     ) -> Generator[RunnableConfig, Any, Any]:
-        configurable = self._configurable(config)
-        has_checkpoints = hasattr(getattr(self.agent, "checkpointer", None), "serde") and "thread_id" in configurable
-        if not has_checkpoints or invocation.is_nested or "__pregel_task_id" in configurable:
-            return input
-        from gate.adapters.langchain.threads import prepare
+        if self._thread(invocation, config) is None:
+            return input, config
+        from gate.adapters.langchain.threads import RESUMED_BY, prepare
 
-        return (yield from prepare(self.agent, self.monitor, invocation, input, {"configurable": configurable}))
+        input = yield from prepare(
+            self.agent, self.monitor, invocation, input, {"configurable": self._configurable(config)}
+        )
+        if invocation.resumes:
+            given = config or {}
+            config = {**given, "metadata": {**given.get("metadata", {}), RESUMED_BY: invocation.resumes}}
+        return input, config
+
+    def _turn(self, invocation: Invocation, config: RunnableConfig | None) -> Turn:
+        return Turn(self.monitor, self._thread(invocation, config))
+
+    def _thread(self, invocation: Invocation, config: RunnableConfig | None) -> str | None:
+        """The thread's id, where this is the outermost graph and keeps checkpoints."""
+        if invocation.is_nested or not hasattr(getattr(self.agent, "checkpointer", None), "serde"):
+            return None
+        configurable = self._configurable(config)
+        is_outermost = "thread_id" in configurable and "__pregel_task_id" not in configurable
+        return str(configurable["thread_id"]) if is_outermost else None
 
     def _invocation(self, input: Any, config: RunnableConfig | None) -> Invocation:
         configurable = self._configurable(config)

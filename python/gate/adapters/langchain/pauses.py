@@ -21,7 +21,7 @@ from langgraph.types import Interrupt
 
 from gate._errors import ToolExecutionBlocked
 from gate._guard import GuardedCall
-from gate._native import AgentState, ValidationResult
+from gate._native import AgentState, StoreError, ValidationResult
 
 MARK = "gate_approval"
 _POLL_SECONDS = 0.01
@@ -41,6 +41,7 @@ class Pauses:
     def __init__(self, serde: Any, state: AgentState, is_resumed: bool) -> None:
         self.serde, self.state = serde, state
         self.parked: dict[str, list[str]] = json.loads((is_resumed and state._parked()) or "{}")
+        self._is_resumed = is_resumed
         self.lock = threading.Lock()
         self._tasks: defaultdict[str, _Task] = defaultdict(_Task)
         self._seen: Counter[str] = Counter()
@@ -55,6 +56,33 @@ class Pauses:
             self._seen[key] += 1
             return Step(self, self._tasks[task], f"{key} {self._seen[key]}")
 
+    def close(self, error: BaseException | None) -> None:
+        """A resumed run that fails can be tried again, so it stays paused, with what it has finished."""
+        if self._is_resumed and isinstance(error, Exception) and not isinstance(error, ToolExecutionBlocked):
+            finished = (item for task in self._tasks.values() for item in task.finished.items())
+            with contextlib.suppress(StoreError):
+                self.park({key: outcome for key, outcome in finished if outcome[0] != "error"})
+
+    def park(self, finished: dict[str, tuple[str, object]]) -> None:
+        self.parked.update({key: self._encode(*outcome) for key, outcome in finished.items()})
+        self.state._pause(json.dumps(self.parked).encode())
+
+    def outcome(self, key: str) -> tuple[str, Any]:
+        kind, encoding, data = self.parked[key]
+        return kind, self.serde.loads_typed((encoding, base64.b64decode(data)))
+
+    def outcome_of_call(self, call_id: str) -> tuple[str, Any] | None:
+        return next((self.outcome(key) for key in reversed(self.parked) if f" {call_id} " in key), None)
+
+    def _encode(self, kind: str, outcome: object) -> list[str]:
+        try:
+            encoding, data = self.serde.dumps_typed(outcome)
+        except TypeError:
+            # The model would have been given its text anyway.
+            text = (str(outcome[0]), None) if isinstance(outcome, tuple) and len(outcome) == 2 else str(outcome)
+            kind, (encoding, data) = "tuple" if isinstance(text, tuple) else "value", self.serde.dumps_typed(text)
+        return [kind, encoding, base64.b64encode(data).decode()]
+
 
 class Step:
     """One call in a task."""
@@ -64,8 +92,7 @@ class Step:
         self.is_finished = key in pauses.parked
 
     def replay(self) -> object:
-        kind, encoding, data = self._pauses.parked[self._key]
-        outcome = self._pauses.serde.loads_typed((encoding, base64.b64decode(data)))
+        kind, outcome = self._pauses.outcome(self._key)
         if kind == "error":
             raise RuntimeError(outcome)
         return tuple(outcome) if kind == "tuple" else outcome
@@ -120,19 +147,6 @@ class Step:
             if not task.has_paused:
                 if task.running > len(task.interrupts):
                     return
-                pauses.parked.update({key: self._encode(*outcome) for key, outcome in task.finished.items()})
-                pauses.state._pause(json.dumps(pauses.parked).encode())
+                pauses.park(task.finished)
                 task.has_paused = True
             raise GraphInterrupt(tuple(task.interrupts.values()))
-
-    def _encode(self, kind: str, outcome: object) -> list[str]:
-        try:
-            encoding, data = self._pauses.serde.dumps_typed(outcome)
-        except TypeError:
-            # The model would have been given its text anyway.
-            text = (str(outcome[0]), None) if isinstance(outcome, tuple) and len(outcome) == 2 else str(outcome)
-            kind, (encoding, data) = (
-                "tuple" if isinstance(text, tuple) else "value",
-                self._pauses.serde.dumps_typed(text),
-            )
-        return [kind, encoding, base64.b64encode(data).decode()]
