@@ -6,17 +6,23 @@ RUST_SOURCES := Cargo.toml Cargo.lock $(shell find crates -name '*.rs' -o -name 
 
 export LANGSMITH_TRACING := false
 export DO_NOT_TRACK := 1
+export OPENAI_AGENTS_DISABLE_TRACING := 1
+export PYDANTIC_AI_NO_VERSION_CHECK := 1
+export PYDANTIC_AI_NO_BANNER := 1
 
-.PHONY: build demo test lint format bench schema lock clean
+.PHONY: build build-crewai demo test lint format bench schema lock clean
 
 build: .venv/.built
+
+build-crewai: build .venv-crewai/.synced
 
 demo: build
 	@$(BIN)/python -m examples.support.demo
 
-test: build
+test: build-crewai
 	cargo test --locked --workspace --exclude gate-python
 	$(BIN)/pytest
+	.venv-crewai/bin/pytest tests/adapters
 
 lint: build
 	cargo fmt --check
@@ -30,7 +36,7 @@ format: .venv/.synced
 	$(BIN)/ruff check --fix-only
 	$(BIN)/ruff format
 
-bench: build
+bench: build-crewai
 	$(UV) pip install --quiet --python .venv -r requirements/bench.txt
 	$(BIN)/python -m benchmarks $(ONLY)
 
@@ -41,10 +47,11 @@ LOCK := $(UV) pip compile --quiet --universal --python-version 3.11 --no-annotat
 
 lock: | $(UV)
 	$(LOCK) --group dev -o requirements/dev.txt
+	$(LOCK) --group crewai -o requirements/crewai.txt
 	$(LOCK) --group bench -c requirements/dev.txt -o requirements/bench.txt
 
 clean:
-	rm -rf target .venv .tools python/gate/*.so
+	rm -rf target .venv .venv-crewai .tools python/gate/*.so
 
 $(UV):
 	$(PYTHON) -m venv .tools
@@ -53,6 +60,12 @@ $(UV):
 .venv/.synced: requirements/dev.txt | $(UV)
 	$(UV) venv --quiet --allow-existing --python .tools/bin/python .venv
 	$(UV) pip install --quiet --python .venv -r $<
+	@touch $@
+
+.venv-crewai/.synced: requirements/crewai.txt | $(UV)
+	$(UV) venv --quiet --allow-existing --python .tools/bin/python .venv-crewai
+	$(UV) pip install --quiet --python .venv-crewai -r $<
+	echo "$(CURDIR)/python" > "$$(.venv-crewai/bin/python -c 'import site; print(site.getsitepackages()[0])')/gate.pth"
 	@touch $@
 
 .venv/.built: .venv/.synced $(RUST_SOURCES)

@@ -2,11 +2,18 @@ import os
 import socket
 
 import pytest
+from helpers import HAS_CREWAI
 from services import postgres_server
 
 os.environ.update(
     LANGSMITH_TRACING="false", OTEL_SDK_DISABLED="true", DO_NOT_TRACK="1", AWS_EC2_METADATA_DISABLED="true"
 )
+
+os.environ.update(OPENAI_AGENTS_DISABLE_TRACING="1", PYDANTIC_AI_NO_VERSION_CHECK="1", PYDANTIC_AI_NO_BANNER="1")
+# CrewAI has an environment of its own, which has none of the other frameworks.
+collect_ignore = [
+    f"adapters/test_{name}.py" for name in (["openai_agents", "pydantic_ai"] if HAS_CREWAI else ["crewai"])
+]
 
 
 @pytest.hookimpl(wrapper=True)

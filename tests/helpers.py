@@ -1,3 +1,4 @@
+import importlib.util
 import subprocess
 import sys
 from pathlib import Path
@@ -7,6 +8,7 @@ import pytest
 from gate import GateConfig, GateMonitor, ToolCall, ToolExecutionBlocked
 
 ROOT = Path(__file__).parent.parent
+HAS_CREWAI = importlib.util.find_spec("crewai") is not None
 
 
 def config(allowed=("*",), budget=None, profile=None, **settings):

@@ -41,6 +41,7 @@ def guard(
     owner: Callable[[], GateMonitor | None],
     propose: Callable[[tuple[Any, ...], dict[str, Any]], Proposal],
     tool: object = None,
+    kind: type[GuardedCall] = GuardedCall,
 ) -> Function:
     """Wrap a function so that the current run decides each call. `tool` is the object whose body it is."""
     layers = (function,) if tool is None else (function, tool)
@@ -53,7 +54,7 @@ def guard(
         if scope.clears(name, guarded) or scope.clears(name, tool):
             return entered(scope.inside(name, layers, deeper=0))
         action, restore = propose(args, kwargs)
-        return GuardedCall(scope, action, layers), restore
+        return kind(scope, action, layers), restore
 
     def guarded_sync(*args: Any, **kwargs: Any) -> Any:
         step = begin(args, kwargs)

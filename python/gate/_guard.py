@@ -14,6 +14,8 @@ from gate._native import StoreError, ToolCall, ValidationResult
 from gate._scope import Scope, current, guards_off
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
+MARK = "gate_approval"
+"""The `type` of what a framework is given when it pauses for an approval."""
 
 
 def refuse_outside_run(monitor: GateMonitor | None, tool_name: str) -> None:

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated
 
 import pytest
-from agents import ASK, SMALL, answers, collect, handmade, one_node, payer, paying, prebuilt, secured
+from graphs import ASK, SMALL, answers, collect, handmade, one_node, payer, paying, prebuilt, secured
 from helpers import config, monitor, refusal
 from langchain.agents.middleware import AgentMiddleware, ToolRetryMiddleware
 from langchain_core.messages import ToolMessage
@@ -18,6 +18,7 @@ from langgraph.prebuilt import InjectedState, ToolRuntime
 from langgraph.types import Command, Send
 
 import gate
+from gate import PolicyError
 
 ENTRIES = {
     "invoke": lambda agent: agent.invoke(ASK),
@@ -296,3 +297,13 @@ def test_a_tool_that_reports_an_error_was_not_called(shape):
     with agent.monitor.run() as state:
         agent.invoke(ASK)
     assert (state.step_count, state.tool_history) == (1, [])
+
+
+@pytest.mark.parametrize("bound", [False, True])
+def test_a_providers_tool_must_be_acknowledged(bound):
+    search = {"type": "web_search"}
+    model = RunnableLambda(lambda state, **_: state).bind(tools=[search, {"type": "function", "function": {}}])
+    agent = one_node(model) if bound else prebuilt([search])
+    with pytest.raises(PolicyError, match=r"unguarded_tools: \[web_search\]"):
+        secured(agent)
+    assert list(secured(agent, unguarded_tools=["web_search"]).coverage().unguarded) == ["web_search"]

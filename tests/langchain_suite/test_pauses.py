@@ -5,7 +5,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from agents import ASK, answers, handmade, payer, paying, prebuilt
+from graphs import ASK, answers, handmade, payer, paying, prebuilt
 from helpers import config
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
@@ -132,7 +132,7 @@ def test_with_no_checkpointer_the_call_waits(ran):
 
 def test_a_new_process_resumes_with_the_tenant_context_and_budget(store, tmp_path):
     script = """
-        from agents import *
+        from graphs import *
         from langgraph.checkpoint.sqlite import SqliteSaver
         rules = {"escalate_if": {"large": "args.amount > 100"}, "require": {"who": "context.user == 'ada'"}}
         ran, thread = [], {"configurable": {"thread_id": "t"}}

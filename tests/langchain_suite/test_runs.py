@@ -4,7 +4,7 @@ import asyncio
 import threading
 
 import pytest
-from agents import ASK, answers, collect, one_node, payer, paying, prebuilt, secured
+from graphs import ASK, answers, collect, one_node, payer, paying, prebuilt, secured
 from helpers import monitor, refusal
 from langchain.agents import create_agent
 from langchain_core.callbacks import BaseCallbackHandler

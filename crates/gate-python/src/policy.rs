@@ -35,6 +35,10 @@ impl Policy {
         write::value(py, &self.source.document)
     }
 
+    fn acknowledges(&self, tool: &str) -> bool {
+        self.compiled.acknowledges(tool)
+    }
+
     #[getter]
     fn has_store(&self) -> bool {
         self.compiled.store.is_some()

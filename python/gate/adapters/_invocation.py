@@ -5,7 +5,6 @@ import contextlib
 import contextvars
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
-from dataclasses import dataclass, field
 from typing import Any, Self, TypeVar
 
 from gate._errors import Abort, ToolExecutionBlocked, timed_out
@@ -13,26 +12,19 @@ from gate._guard import Pauses
 from gate._monitor import GateMonitor, end_run, id_text
 from gate._native import AgentState
 from gate._scope import Scope, current, entered
+from gate.adapters._wrapped import Coverage, offer_hosted
 
 T = TypeVar("T")
 _END: Any = object()
 
 
-@dataclass(frozen=True)
-class Coverage:
-    """The tools that `wrap_agent` found. Tools that turn up during a run are guarded too."""
-
-    guarded: list[str]
-    unguarded: dict[str, str] = field(default_factory=dict)
-    """Each tool that cannot be guarded, with the reason."""
-
-
 class Invocation:
     """Joins the enclosing run where it can. Otherwise it opens one, with that run's tenant, context and deadline."""
 
-    def __init__(self, monitor: GateMonitor, request: str | None, conversation: object) -> None:
+    def __init__(self, monitor: GateMonitor, request: str | None, conversation: object, coverage: Coverage) -> None:
+        self._hosted = list(coverage.unguarded)
         self._monitor = monitor
-        self._request = request
+        self._request = request and request.encode(errors="replace").decode()
         self._conversation = id_text(conversation)
         # Read now: a stream may be consumed after the block that made it has ended.
         self._outer = current.get()
@@ -60,6 +52,9 @@ class Invocation:
         self._is_outermost = not (outer and outer.in_agent)
         self.scope = Scope(self._monitor, joined or state or self._open(outer, request), depth, in_agent=True)
         self.scope.pauses = self.make_pauses(self.scope.state) if self.make_pauses else None
+        if self._hosted:
+            with entered(self.scope):
+                offer_hosted(self._hosted)
         return self
 
     def _joinable(self, outer: Scope, request: str | None) -> AgentState | None:
@@ -105,16 +100,32 @@ class Invocation:
         raise timed_out()
 
     async def acall(self, step: Callable[[], Awaitable[T]]) -> T:
+        async with self.active():
+            return await step()
+
+    @contextlib.asynccontextmanager
+    async def active(self) -> AsyncIterator[None]:
+        """Inside the run, until its deadline."""
         seconds = self._monitor._time_limit(self.scope.state)
         if seconds == 0:
             raise timed_out()
         try:
             async with asyncio.timeout(seconds) as timeout:
                 with entered(self.scope):
-                    return await step()
+                    yield
         except TimeoutError:
             if timeout.expired():
                 raise timed_out() from None
+            raise
+
+    @contextlib.contextmanager
+    def unwrapping_refusals(self) -> Iterator[None]:
+        """For code that reads the outcome of a run after `__exit__`."""
+        try:
+            yield
+        except BaseException as error:
+            if (refusal := _refusal(error)) and self._is_outermost:
+                raise refusal from None
             raise
 
     def stream(self, start: Callable[[], Iterator[T]]) -> Generator[T, None, None]:
@@ -129,15 +140,20 @@ class Invocation:
 
     async def astream(self, start: Callable[[], AsyncIterator[T]]) -> AsyncGenerator[T, None]:
         with self:
-            with entered(self.scope):
-                items = aiter(start())
-            try:
-                while (item := await self.acall(lambda: anext(items, _END))) is not _END:
+            async with contextlib.aclosing(self.items(start)) as items:
+                async for item in items:
                     yield item
-            finally:
-                if close := getattr(items, "aclose", None):
-                    with entered(self.scope):
-                        await close()
+
+    async def items(self, start: Callable[[], AsyncIterator[T]]) -> AsyncGenerator[T, None]:
+        with entered(self.scope):
+            items = aiter(start())
+        try:
+            while (item := await self.acall(lambda: anext(items, _END))) is not _END:
+                yield item
+        finally:
+            if close := getattr(items, "aclose", None):
+                with entered(self.scope):
+                    await close()
 
     def _close(self, close: Callable[[], None]) -> None:
         if self._worker:

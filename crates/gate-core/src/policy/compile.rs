@@ -69,6 +69,7 @@ pub fn compile(source: &Source, environment: Environment) -> Result<Policy, Prob
         budget,
         scope: scope(&profile.data_scope)?,
         workflow: config.workflow.map(workflow).transpose()?,
+        unguarded: patterns(&config.unguarded_tools),
         tools: Tools::new(patterns(&profile.allowed_tools), patterns(&profile.forbidden_tools), entries, defaults()?),
     })
 }

@@ -44,6 +44,7 @@ pub struct Policy {
     pub(crate) budget: schema::ResourceBudget,
     pub(crate) scope: Scope,
     pub(crate) workflow: Option<Workflow>,
+    unguarded: Vec<Pattern>,
     tools: tools::Tools,
 }
 
@@ -55,6 +56,11 @@ impl Policy {
 
     pub fn rules(&self, tool: &str) -> Arc<ToolRules> {
         self.tools.rules(tool, self.workflow.as_ref())
+    }
+
+    /// Whether the agent may have this tool, although it cannot be guarded.
+    pub fn acknowledges(&self, tool: &str) -> bool {
+        self.unguarded.iter().any(|pattern| pattern.matches(tool))
     }
 
     /// Compiles one built-in contract for the host to register, from a document such as `{sql: {max_rows: 10}}`.

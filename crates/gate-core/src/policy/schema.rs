@@ -41,6 +41,9 @@ pub struct Config {
     #[serde(default)]
     pub approvals: ApprovalSettings,
     pub agent_profile: AgentProfile,
+    /// Tools that run at the model's provider, which GATE cannot guard and the agent may have anyway. Names or globs.
+    #[serde(default)]
+    pub unguarded_tools: Vec<String>,
     /// Rules by tool name or glob. Every matching entry applies; none grants a tool.
     #[serde(default)]
     pub tools: IndexMap<String, Tool>,

@@ -1,28 +1,55 @@
 """LangChain and LangGraph, which share their tools and their way of calling them."""
 
+from collections.abc import Iterator
+from types import FunctionType
 from typing import Any
 
-from langchain_core.runnables import Runnable
-from langchain_core.tools import BaseTool
+from langchain_core.runnables import Runnable, RunnableBinding
+from langchain_core.tools import BaseTool, tool
+from langsmith import tracing_context
 
 from gate._monitor import GateMonitor
+from gate.adapters._canary import Body, Path
+from gate.adapters._discovery import instances, reachable
+from gate.adapters._wrapped import cover
 from gate.adapters.langchain.agent import SecureAgent
-from gate.adapters.langchain.discovery import find_tools
-from gate.adapters.langchain.interception import install, mark
+from gate.adapters.langchain.interception import install
+
+__all__ = ["CANARIES", "install", "wrap"]
 
 
 def wrap(agent: Any, monitor: GateMonitor, tools: list[Any]) -> SecureAgent:
-    if isinstance(agent, SecureAgent):
-        agent, tools = agent.agent, [*agent._tools, *tools]
     if not isinstance(agent, Runnable):
         raise TypeError(f"expected a runnable agent, not {type(agent).__name__}; compile a StateGraph first")
-    found = find_tools(agent, tools)
-    for tool in tools:
-        if not isinstance(tool, BaseTool) and not any(
-            getattr(t, "name", None) == getattr(tool, "__name__", "") for t in found
-        ):
-            raise TypeError(f"tools= takes LangChain tools, not {type(tool).__name__}; use @tool or @monitor.tool")
-    install()
-    for tool in found:
-        mark(tool, monitor)
-    return SecureAgent(agent, monitor, found)
+    parts = reachable(agent, tools)
+    found: list[BaseTool] = instances(parts, BaseTool)
+    names = {tool.name for tool in found}
+    for given in tools:
+        if not isinstance(given, BaseTool) and getattr(given, "__name__", "") not in names:
+            raise TypeError(f"tools= takes LangChain tools, not {type(given).__name__}; use @tool or @monitor.tool")
+    return SecureAgent(agent, monitor, cover(monitor, found, names, set(_hosted(parts)) - names))
+
+
+def _hosted(parts: list[Any]) -> Iterator[str]:
+    """A provider's tool is a dict, bound to a model or given to `create_agent`, that is no function's schema."""
+    offered = [binding.kwargs.get("tools") for binding in instances(parts, RunnableBinding)]
+    for function in instances(parts, FunctionType):
+        if "built_in_tools" in (names := function.__code__.co_freevars) and function.__closure__:
+            offered.append(function.__closure__[names.index("built_in_tools")].cell_contents)
+    schema_keys = {"function", "function_declarations", "input_schema", "parameters", "properties", "toolSpec"}
+    for spec in (spec for specs in offered for spec in specs or () if isinstance(spec, dict)):
+        if spec and not schema_keys & spec.keys() and spec.get("type") not in ("custom", "function"):
+            yield str(spec.get("name") or spec.get("type") or next(iter(spec)))
+
+
+def _sync(body: Body, args: dict[str, Any]) -> None:
+    with tracing_context(enabled=False):
+        tool(body).invoke(args)
+
+
+async def _async(body: Body, args: dict[str, Any]) -> None:
+    with tracing_context(enabled=False):
+        await tool(body).ainvoke(args)
+
+
+CANARIES: list[Path] = [_sync, _async]

@@ -7,32 +7,20 @@ from typing import Any
 
 from langchain_core.messages import HumanMessage, convert_to_messages
 from langchain_core.runnables import Runnable, RunnableConfig, ensure_config
-from langchain_core.tools import BaseTool
 
-from gate._approvals import HumanApprovalQueue
-from gate._monitor import GateMonitor
-from gate.adapters._invocation import Coverage, Invocation
+from gate.adapters._invocation import Invocation
 from gate.adapters._turns import Turn
+from gate.adapters._wrapped import Wrapped
 
 
 def _delegated(name: str) -> Any:
     return property(lambda self: getattr(self.agent, name))
 
 
-class SecureAgent(Runnable[Any, Any]):
+class SecureAgent(Wrapped, Runnable[Any, Any]):
     """Runs the agent under a monitor. It is a Runnable itself, so `batch`, `|` and `add_node` stay guarded."""
 
-    def __init__(self, agent: Runnable[Any, Any], monitor: GateMonitor, tools: list[BaseTool]) -> None:
-        self.agent: Any = agent
-        self.monitor = monitor
-        self._tools = tools
-
-    def coverage(self) -> Coverage:
-        return Coverage(sorted({tool.name for tool in self._tools}))
-
-    @property
-    def approval_queue(self) -> HumanApprovalQueue | None:
-        return self.monitor.approval_queue
+    _UNGUARDED_ENTRIES = ("run", "arun", "iter", "copy")
 
     def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
         invocation = self._invocation(input, config)
@@ -65,7 +53,7 @@ class SecureAgent(Runnable[Any, Any]):
         return self._astream(self._invocation(input, config), self.agent.astream_events, input, config, kwargs)
 
     def with_config(self, config: RunnableConfig | None = None, **kwargs: Any) -> "SecureAgent":
-        return SecureAgent(self.agent.with_config(config, **kwargs), self.monitor, self._tools)
+        return SecureAgent(self.agent.with_config(config, **kwargs), self.monitor, self._coverage)
 
     # Runnable defines these itself, so `__getattr__` would never see them.
     name = _delegated("name")
@@ -78,14 +66,6 @@ class SecureAgent(Runnable[Any, Any]):
     get_output_schema = _delegated("get_output_schema")
     get_input_jsonschema = _delegated("get_input_jsonschema")
     get_output_jsonschema = _delegated("get_output_jsonschema")
-
-    def __getattr__(self, name: str) -> Any:
-        if name == "agent" or name.startswith("__"):
-            raise AttributeError(name)
-        attribute = getattr(self.agent, name)
-        if name in ("run", "arun", "iter", "copy"):
-            raise AttributeError(f"{name}() would run the agent unguarded; use invoke or stream, or wrap the copy")
-        return attribute
 
     def _stream_v3(self, method: str, input: Any, config: RunnableConfig | None, kwargs: dict[str, Any]) -> Any:
         """This stream is an object that drives `stream` later, so it is built on the wrapper and not on the graph."""
@@ -157,7 +137,9 @@ class SecureAgent(Runnable[Any, Any]):
     def _invocation(self, input: Any, config: RunnableConfig | None) -> Invocation:
         configurable = self._configurable(config)
         conversation = configurable.get("thread_id", configurable.get("session_id"))
-        return Invocation(self.monitor, _request(input), None if conversation is None else str(conversation))
+        return Invocation(
+            self.monitor, _request(input), None if conversation is None else str(conversation), self._coverage
+        )
 
     def _configurable(self, config: RunnableConfig | None) -> dict[str, Any]:
         bound = getattr(self.agent, "config", None) or {}
@@ -176,5 +158,5 @@ def _request(input: Any) -> str | None:
         except (ValueError, NotImplementedError, KeyError):
             continue
         if isinstance(message, HumanMessage):
-            return message.text.encode(errors="replace").decode()
+            return message.text
     return None

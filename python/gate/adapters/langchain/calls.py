@@ -2,7 +2,6 @@
 
 import functools
 import inspect
-from decimal import Decimal
 from typing import Any
 
 from langchain_core.messages import ToolMessage
@@ -19,6 +18,7 @@ from gate._functions import Function, Proposal, Signature
 from gate._guard import Arguments, GuardedCall
 from gate._native import ToolCall, ValidationResult
 from gate._scope import Scope
+from gate.adapters._arguments import validated_call
 
 
 def plumbing(function: Function, manager: str = "run_manager") -> frozenset[str]:
@@ -59,11 +59,7 @@ class BodyCall(GuardedCall):
         if self._args or not isinstance(tool.args_schema, type):
             named = _defaults(tool, method, len(self._args)) | named
         named = {key: value for key, value in named.items() if key not in hidden and key not in injected}
-        for key, value in raw.items() if isinstance(raw, dict) else ():
-            # Validation would pass `true` on as 1.
-            if type(value) is bool and type(named.get(key)) in (int, float, Decimal):
-                return ToolCall._malformed(tool.name, f"args.{key} is a boolean, not a number")
-        return ToolCall(tool.name, named)
+        return validated_call(tool.name, named, raw if isinstance(raw, dict) else None)
 
     def restore(self, checked: Any) -> Arguments:
         if checked is None:

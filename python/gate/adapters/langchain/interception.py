@@ -5,10 +5,8 @@ classes: `_run` and `_arun`, and the `func` and `coroutine` attributes. The curr
 run, a tool that no wrapper has marked behaves as if none of this were here.
 """
 
-import dis
 import functools
 import inspect
-import itertools
 import threading
 from collections import Counter
 from collections.abc import Callable
@@ -19,8 +17,9 @@ from langchain_core.tools import BaseTool, StructuredTool, Tool
 
 from gate._functions import Function, guard, resolved_hints
 from gate._guard import refuse_outside_run, silences
-from gate._monitor import GateMonitor
 from gate._scope import current
+from gate.adapters._discovery import delegates
+from gate.adapters._wrapped import owner
 from gate.adapters.langchain import calls
 from gate.adapters.langchain.quiet import Quiet
 
@@ -35,25 +34,13 @@ _lock = threading.RLock()
 
 
 def install() -> None:
-    with _lock:
-        if _is_guard(BaseTool.run):
-            return
-        for kind in (StructuredTool, Tool):
-            for name in ("func", "coroutine"):
-                setattr(kind, name, _GuardedFunction(name))
-        _arm_subclasses(BaseTool)
-        _arm_future_subclasses()
-        _note_dispatches()
-        silences.append(Quiet)
-
-
-def mark(tool: BaseTool, monitor: GateMonitor) -> None:
-    # Pydantic refuses unknown attributes, but keeps and copies them once they are there.
-    vars(tool)["_gate_enforcement"] = monitor
-
-
-def _owner(tool: BaseTool) -> GateMonitor | None:
-    return vars(tool).get("_gate_enforcement")
+    for kind in (StructuredTool, Tool):
+        for name in ("func", "coroutine"):
+            setattr(kind, name, _GuardedFunction(name))
+    _arm_subclasses(BaseTool)
+    _arm_future_subclasses()
+    _note_dispatches()
+    silences.append(Quiet)
 
 
 def _note_dispatches() -> None:
@@ -106,7 +93,7 @@ def _arm(kind: type[BaseTool]) -> None:
             continue
         if name in _BODIES:
             type.__setattr__(kind, name, _guard_method(name, method, calls.BodyCall))
-        elif not _delegates(method):
+        elif not delegates(method, _BODIES + _ENTRIES, ("BaseTool", "StructuredTool", "Tool")):
             type.__setattr__(kind, name, _guard_method(name, method, calls.EntryCall))
 
 
@@ -119,16 +106,6 @@ def _arm_instance(tool: BaseTool) -> None:
                 vars(tool)[name] = _guard_method(name, staticmethod(body), calls.BodyCall).__get__(tool)
 
 
-def _delegates(entry: Any) -> bool:
-    """Whether an override of `invoke` or `run` goes on to the body. One that does not is a body itself."""
-    code = getattr(inspect.unwrap(entry), "__code__", None)
-    if code is None or "super" in code.co_names:
-        return code is not None
-    receivers = (*code.co_varnames[:1], "BaseTool", "StructuredTool", "Tool")
-    steps = itertools.pairwise(step.argval for step in dis.get_instructions(code))
-    return any(receiver in receivers and attribute in _BODIES + _ENTRIES for receiver, attribute in steps)
-
-
 def _guard_method(name: str, method: Any, kind: type[calls.BodyCall]) -> Any:
     function = getattr(method, "__func__", method)
 
@@ -137,7 +114,7 @@ def _guard_method(name: str, method: Any, kind: type[calls.BodyCall]) -> Any:
         is_fresh = dispatch is not None and dispatch[0] is tool
         if scope is None:
             if is_fresh or id(tool) not in _awaiting:
-                refuse_outside_run(_owner(tool), tool.name)
+                refuse_outside_run(owner(tool), tool.name)
             return None
         if dispatch is not None and is_fresh:
             dispatch[0] = None
@@ -192,10 +169,10 @@ class _GuardedFunction:
             # Pydantic would take anything found on the class for the field's default.
             raise AttributeError(self._name)
         function, scope = vars(tool)[self._name], current.get()
-        if function is None or (scope.clears(tool.name, tool) if scope else _owner(tool) is None):
+        if function is None or (scope.clears(tool.name, tool) if scope else owner(tool) is None):
             return function  # type: ignore[no-any-return]
         propose = functools.partial(calls.propose_direct, tool, function)
-        guarded = guard(function, tool.name, lambda: _owner(tool), propose, tool)
+        guarded = guard(function, tool.name, lambda: owner(tool), propose, tool)
         return functools.update_wrapper(guarded, function, updated=())
 
     def __set__(self, tool: BaseTool, function: object) -> None:

@@ -20,10 +20,9 @@ from langgraph.errors import GraphBubbleUp, GraphInterrupt
 from langgraph.types import Interrupt
 
 from gate._errors import ToolExecutionBlocked
-from gate._guard import GuardedCall
+from gate._guard import MARK, GuardedCall
 from gate._native import AgentState, StoreError, ValidationResult
 
-MARK = "gate_approval"
 _POLL_SECONDS = 0.01
 
 

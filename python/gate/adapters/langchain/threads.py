@@ -9,9 +9,10 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.channels import LastValue
 from langgraph.types import Command, Interrupt, StateSnapshot
 
+from gate._guard import MARK
 from gate._monitor import GateMonitor
 from gate.adapters._invocation import Invocation
-from gate.adapters.langchain.pauses import MARK, Pauses
+from gate.adapters.langchain.pauses import Pauses
 
 RESUMED_BY = "gate_request_id"
 """Goes in the metadata of a resumed run's checkpoints, so that a retry finds the run again."""

@@ -1,25 +1,26 @@
-"""Finds the tools that an agent can reach, so that they can be refused outside a run and listed."""
+"""Finds the tools that an agent can reach, and which of a tool's methods do its work."""
 
+import dis
 import functools
+import inspect
 import itertools
 import sys
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
-from langchain_core.tools import BaseTool
-
-from gate.adapters.langchain.agent import SecureAgent
+from gate.adapters._wrapped import Wrapped
 
 # The walk is bounded because it can wander into the application's data. A tool that it misses is still guarded in runs.
 _MAX_OBJECTS = 200_000
 _MAX_ITEMS = 5_000
 _STORAGE = frozenset({"checkpointer", "store", "cache", "client", "async_client", "_gate_enforcement"})
-_LEAVES = (str, bytes, int, float, type, ModuleType, SecureAgent, type(None))
+_LEAVES = (str, bytes, int, float, type, ModuleType, Wrapped, type(None))
+_LIBRARIES = ("langchain", "langgraph", "pydantic", "crewai", "openai", "gate")
 
 
-def find_tools(*roots: object) -> list[BaseTool]:
+def reachable(*roots: object) -> list[Any]:
     seen: dict[int, object] = {}
     waiting = deque(roots)
     while waiting and len(seen) < _MAX_OBJECTS:
@@ -27,7 +28,21 @@ def find_tools(*roots: object) -> list[BaseTool]:
         if id(item) not in seen and not issubclass(type(item), _LEAVES):
             seen[id(item)] = item
             waiting.extend(itertools.islice(_parts(item), _MAX_ITEMS))
-    return [item for item in seen.values() if issubclass(type(item), BaseTool) and isinstance(item, BaseTool)]
+    return list(seen.values())
+
+
+def instances(items: list[Any], kind: type) -> list[Any]:
+    return [item for item in items if issubclass(type(item), kind) and isinstance(item, kind)]
+
+
+def delegates(entry: Any, bodies: Collection[str], bases: Collection[str]) -> bool:
+    """Whether an override of a tool's entry goes on to one of its bodies. One that does not is a body itself."""
+    code = getattr(inspect.unwrap(entry), "__code__", None)
+    if code is None or "super" in code.co_names:
+        return code is not None
+    receivers = (*code.co_varnames[:1], *bases)
+    steps = itertools.pairwise(step.argval for step in dis.get_instructions(code))
+    return any(receiver in receivers and isinstance(name, str) and name in bodies for receiver, name in steps)
 
 
 def _parts(item: Any) -> Iterable[object]:
@@ -61,9 +76,7 @@ def _referenced(function: FunctionType) -> Iterator[object]:
     yield function.__defaults__
     # A library's globals hold no tool of the application's.
     package = str(function.__globals__.get("__name__")).partition(".")[0]
-    if package not in sys.stdlib_module_names and not package.startswith(
-        ("langchain", "langgraph", "pydantic", "gate")
-    ):
+    if package not in sys.stdlib_module_names and not package.startswith(_LIBRARIES):
         yield from (function.__globals__.get(name) for name in _names(function.__code__))
 
 
