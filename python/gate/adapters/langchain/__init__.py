@@ -34,8 +34,8 @@ def _hosted(parts: list[Any]) -> Iterator[str]:
     """A provider's tool is a dict, bound to a model or given to `create_agent`, that is no function's schema."""
     offered = [binding.kwargs.get("tools") for binding in instances(parts, RunnableBinding)]
     for function in instances(parts, FunctionType):
-        if "built_in_tools" in (names := function.__code__.co_freevars) and function.__closure__:
-            offered.append(function.__closure__[names.index("built_in_tools")].cell_contents)
+        if "default_tools" in (names := function.__code__.co_freevars) and function.__closure__:
+            offered.append(function.__closure__[names.index("default_tools")].cell_contents)
     schema_keys = {"function", "function_declarations", "input_schema", "parameters", "properties", "toolSpec"}
     for spec in (spec for specs in offered for spec in specs or () if isinstance(spec, dict)):
         if spec and not schema_keys & spec.keys() and spec.get("type") not in ("custom", "function"):
