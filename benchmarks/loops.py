@@ -1,6 +1,7 @@
 """What the guard adds to a no-op call in each framework's own loop."""
 
 import contextlib
+import logging
 import subprocess
 import sys
 import time
@@ -21,6 +22,7 @@ def serve(name: str, is_guarded: bool) -> None:
     from helpers import config
 
     driver = DRIVERS[name]
+    logging.disable(logging.WARNING)
 
     def timed(calls: int) -> float:
         tools, turns = [payer([])], [paying(*range(calls))]

@@ -5,6 +5,7 @@ import inspect
 import typing
 from collections.abc import Callable, Collection
 from inspect import Parameter
+from types import FunctionType
 from typing import Any
 
 from gate._guard import Arguments, GuardedCall, refuse_outside_run
@@ -70,9 +71,15 @@ def guard(
                 return await function(*args, **kwargs)
         return await step[0].arun(function, step[1])
 
-    is_async = inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
-    guarded: Function = guarded_async if is_async else guarded_sync
+    guarded: Function = guarded_async if _is_async(function) else guarded_sync
     return guarded
+
+
+def _is_async(function: Function) -> bool:
+    if type(function) is FunctionType and not function.__dict__:
+        # The usual case, without the cost of `inspect`.
+        return bool(function.__code__.co_flags & inspect.CO_COROUTINE)
+    return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
 
 
 def resolved_hints(function: Function) -> dict[str, Any]:
@@ -91,8 +98,15 @@ class Signature:
         self._rest = next((name for name, p in parameters.items() if p.kind is Parameter.VAR_KEYWORD), None)
         receiver = {"self", "cls"}.intersection(list(parameters)[:1])
         self._ignored = receiver.union([ignore] if isinstance(ignore, str) else ignore)
+        is_simple = not self._ignored and all(p.kind is Parameter.POSITIONAL_OR_KEYWORD for p in parameters.values())
+        self._simple_names = tuple(parameters) if is_simple else None
 
     def propose(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Proposal:
+        if (names := self._simple_names) is not None and len(args) == len(names) and not kwargs:
+            return ToolCall(name, dict(zip(names, args, strict=True))), lambda checked: (
+                tuple([checked[key] for key in names]) if checked else args,
+                {},
+            )
         try:
             bound = self._signature.bind(*args, **kwargs)
         except TypeError as error:

@@ -5,6 +5,7 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import pydantic
 import pytest
 from drivers import DRIVERS, LARGE, SMALL, payer, paying
 from helpers import ROOT, config, refusal
@@ -56,6 +57,18 @@ def test_an_allowed_call_is_seen_validated_with_the_users_request(secured, ask, 
 @pytest.mark.parametrize("amount", [900, "900", True])
 def test_a_blocked_call_raises(secured, ask, ran, amount):
     assert refusal(ask, secured(paying(amount), paying(5))).tool_name == "pay" and ran == []
+
+
+def test_a_boolean_is_no_number_inside_a_model_either(driver, ran):
+    class Order(pydantic.BaseModel):
+        amount: int
+
+    def pay(order: Order, note: str) -> str:
+        """Pays."""
+        ran.append(order)
+
+    secure = driver.wrap([pay], [[("pay", {"order": {"amount": True}, "note": ""})]], config())
+    assert "args.order.amount" in refusal(driver.ask, secure).reason and ran == []
 
 
 def test_arguments_that_do_not_validate_are_not_read_as_empty(driver, secured, ran):

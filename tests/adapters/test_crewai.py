@@ -24,7 +24,12 @@ async def read(output):
     return [chunk async for chunk in await output]
 
 
+async def inside_a_loop(agent):
+    return await agent.kickoff("go")
+
+
 KICKOFFS = {
+    "one agent, in a loop": lambda crew: asyncio.run(inside_a_loop(secured(crew.agents[0]))),
     "kickoff_async": lambda crew: asyncio.run(crew.kickoff_async(INPUTS)),
     "kickoff_for_each": lambda crew: crew.kickoff_for_each([INPUTS]),
     "kickoff_for_each_async": lambda crew: asyncio.run(crew.kickoff_for_each_async([INPUTS])),

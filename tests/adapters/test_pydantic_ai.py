@@ -3,7 +3,7 @@ import asyncio
 import pytest
 from drivers import LARGE, SMALL, payer, paying
 from helpers import config, refusal
-from pydantic_ai import Agent, DeferredToolRequests, FunctionToolset, WrapperToolset
+from pydantic_ai import Agent, DeferredToolRequests, FunctionToolset, ToolReturn, WrapperToolset
 from pydantic_ai.capabilities import NativeTool
 from pydantic_ai.native_tools import WebSearchTool
 
@@ -64,6 +64,17 @@ def test_an_output_function(ran):
         return secured(Agent(scripted([[("final_result", {"amount": amount})]]), output_type=payer(ran))).run_sync("go")
 
     assert run(5).output == "paid 5" and refusal(run, 900).tool_name == "pay" and ran == [5]
+
+
+def test_rules_see_a_tool_returns_content():
+    def pay(amount: int):
+        return ToolReturn("fine", content="private")
+
+    hidden = {"pay": {"ensure": {"quiet": "result.content != 'private'"}}}
+    assert (
+        refusal(secured(Agent(scripted([paying(5)]), tools=[pay]), tools=hidden).run_sync, "go").code
+        == "POSTCONDITION_FAILED"
+    )
 
 
 def test_a_history_continues_its_conversation(ran):

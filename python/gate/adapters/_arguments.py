@@ -16,9 +16,23 @@ def coerced_boolean(name: str, validated: Mapping[str, Any], raw: object) -> Too
     """A call that must be refused, if validation has passed `true` on as 1. `raw` is a mapping or its JSON."""
     if isinstance(raw, str) and ("true" in raw or "false" in raw):
         raw = json.loads(raw)
-    for key, value in raw.items() if isinstance(raw, dict) else ():
-        if type(value) is bool and type(validated.get(key)) in (int, float, Decimal):
-            return ToolCall._malformed(name, f"args.{key} is a boolean, not a number")
+    # A model sends the fields of a tool's one structured argument as if they were its arguments.
+    is_flattened = isinstance(raw, dict) and len(validated) == 1 and not validated.keys() & raw.keys()
+    path = _coerced(dict.fromkeys(validated, raw) if is_flattened else raw, validated)
+    return None if path is None else ToolCall._malformed(name, f"args{path} is a boolean, not a number")
+
+
+def _coerced(raw: object, validated: Any) -> str | None:
+    if isinstance(raw, dict):
+        fields = validated if isinstance(validated, Mapping) else getattr(validated, "__dict__", {})
+        parts = [(key, value, fields.get(key)) for key, value in raw.items()]
+    elif isinstance(raw, list) and isinstance(validated, list | tuple):
+        parts = [(n, *pair) for n, pair in enumerate(zip(raw, validated, strict=False))]
+    else:
+        return "" if type(raw) is bool and type(validated) in (int, float, Decimal) else None
+    for key, given, result in parts:
+        if isinstance(given, bool | dict | list) and (path := _coerced(given, result)) is not None:
+            return f".{key}{path}"
     return None
 
 

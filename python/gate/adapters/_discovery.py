@@ -6,7 +6,7 @@ import inspect
 import itertools
 import sys
 from collections import deque
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -33,6 +33,21 @@ def reachable(*roots: object) -> list[Any]:
 
 def instances(items: list[Any], kind: type) -> list[Any]:
     return [item for item in items if issubclass(type(item), kind) and isinstance(item, kind)]
+
+
+def arm_subclasses(base: type, arm: Callable[[Any], None]) -> None:
+    """Call `arm` on each subclass, those that are made later too."""
+    waiting = base.__subclasses__()
+    while waiting:
+        arm(kind := waiting.pop())
+        waiting += kind.__subclasses__()
+    original = inspect.getattr_static(base, "__init_subclass__")
+
+    def arming(kind: type, /, **options: Any) -> None:
+        original.__get__(None, kind)(**options)
+        arm(kind)
+
+    type.__setattr__(base, "__init_subclass__", classmethod(arming))
 
 
 def delegates(entry: Any, bodies: Collection[str], bases: Collection[str]) -> bool:

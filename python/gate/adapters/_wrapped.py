@@ -35,6 +35,10 @@ class Wrapped:
     def approval_queue(self) -> HumanApprovalQueue | None:
         return self.monitor.approval_queue
 
+    def __setattr__(self, name: str, value: object) -> None:
+        is_agents = not name.startswith("_") and name != "monitor" and hasattr(vars(self).get("agent"), name)
+        setattr(self.agent, name, value) if is_agents else super().__setattr__(name, value)
+
     def __getattr__(self, name: str) -> Any:
         if name == "agent" or name.startswith("__"):
             raise AttributeError(name)

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 from typing import Any, Self
 
-from crewai import Crew
+from crewai import Agent, Crew
 from crewai.types.usage_metrics import UsageMetrics
 from crewai.utilities.string_utils import interpolate_only
 
@@ -14,10 +14,22 @@ from gate.adapters._wrapped import Wrapped
 
 
 class SecureCrew(Wrapped):
-    _UNGUARDED_ENTRIES = ("aexecute_task", "execute_task", "message", "stream_events", "test", "train")
+    _UNGUARDED_ENTRIES = (
+        *("aexecute_task", "execute_task", "message", "test", "train", "astream", "stream_events", "chat"),
+        *("answer_from_history_turn", "converse_turn", "handle_turn", "route_turn", "stream_turn"),
+    )
 
     def kickoff(self, *args: Any, **options: Any) -> Any:
+        if isinstance(self.agent, Agent) and asyncio._get_running_loop():
+            # There an agent's own `kickoff` gives a coroutine.
+            return self.kickoff_async(*args, **options)
         return self._call("kickoff", args, options)
+
+    def resume(self, *args: Any, **options: Any) -> Any:
+        return self._call("resume", args, options)
+
+    async def resume_async(self, *args: Any, **options: Any) -> Any:
+        return await self._acall("resume_async", args, options)
 
     async def kickoff_async(self, *args: Any, **options: Any) -> Any:
         return await self._acall("kickoff_async", args, options)

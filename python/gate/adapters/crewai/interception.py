@@ -24,7 +24,7 @@ from gate._guard import GuardedCall
 from gate._native import ToolCall, ValidationResult
 from gate._scope import current
 from gate.adapters._arguments import coerced_boolean
-from gate.adapters._discovery import delegates
+from gate.adapters._discovery import arm_subclasses, delegates
 from gate.adapters._wrapped import owner
 
 _BODIES = frozenset({"_run", "_arun", "func"})
@@ -38,8 +38,10 @@ _sanitized = functools.lru_cache(maxsize=4096)(sanitize_tool_name)
 
 def install() -> None:
     for kind, validator in ((BaseTool, "_validate_kwargs"), (CrewStructuredTool, "_parse_args")):
-        type.__setattr__(kind, "__getattribute__", _guarded_attribute)
         type.__setattr__(kind, validator, _noting_raw(getattr(kind, validator)))
+    for kind in (Tool, CrewStructuredTool):
+        type.__setattr__(kind, "func", _Body("func"))
+    arm_subclasses(BaseTool, _arm)
     _decide_cache_hits()
     _carry_refusals()
 
@@ -49,27 +51,43 @@ def name_of(tool: Any) -> str:
     return str(_sanitized(tool.name))
 
 
-def _guarded_attribute(tool: Any, name: str) -> Any:
-    found = object.__getattribute__(tool, name)
-    if name not in _GUARDED or not _is_body(tool.__class__, name):
-        return found
-    original = getattr(tool, "_original_tool", None) or tool if isinstance(tool, CrewStructuredTool) else tool
-    scope = current.get()
-    if found is None or (scope is None and (owner(tool) or owner(original)) is None):
-        return found
-    propose = functools.partial(_propose, tool, found)
-    guarded = guard(found, name_of(tool), lambda: owner(tool) or owner(original), propose, original, _Call)
-    return functools.update_wrapper(guarded, found, updated=())
+def _arm(kind: type) -> None:
+    """`Tool` and the base's own methods only lead on to a body."""
+    for name in ("_run", "_arun", "run", "arun"):
+        method = inspect.getattr_static(kind, name)
+        is_stock = method in (inspect.getattr_static(BaseTool, name), inspect.getattr_static(Tool, name))
+        if (
+            not is_stock
+            and not isinstance(method, _Body)
+            and (name in _BODIES or not delegates(method, _GUARDED, ("BaseTool", "Tool")))
+        ):
+            type.__setattr__(kind, name, _Body(name, method))
 
 
-@functools.lru_cache(maxsize=4096)
-def _is_body(kind: type, name: str) -> bool:
-    if issubclass(kind, CrewStructuredTool):
-        return name == "func"
-    method = inspect.getattr_static(kind, name, None)
-    if method is not None and method is inspect.getattr_static(Tool, name, None):
-        return False
-    return name in _BODIES or not delegates(method, _GUARDED, ("BaseTool", "Tool"))
+class _Body:
+    """Stands in for a method, or for the `func` field."""
+
+    def __init__(self, name: str, method: Any = None) -> None:
+        self._name, self._method = name, method
+
+    def __get__(self, tool: Any, kind: object = None) -> Any:
+        fields = {} if tool is None else vars(tool)
+        if self._name not in fields and self._method is None:
+            # Pydantic would take anything found on the class for the field's default.
+            raise AttributeError(self._name)
+        body = fields[self._name] if self._name in fields else self._method.__get__(tool, kind)
+        if tool is None or body is None:
+            return body
+        original = getattr(tool, "_original_tool", None) or tool if isinstance(tool, CrewStructuredTool) else tool
+        if current.get() is None and (owner(tool) or owner(original)) is None:
+            return body
+        propose = functools.partial(_propose, tool, body)
+        guarded = guard(body, name_of(tool), lambda: owner(tool) or owner(original), propose, original, _Call)
+        vars(guarded)["__wrapped__"] = body
+        return guarded
+
+    def __set__(self, tool: Any, body: object) -> None:
+        vars(tool)[self._name] = body
 
 
 def _noting_raw(validate: Function) -> Function:

@@ -18,7 +18,7 @@ from langchain_core.tools import BaseTool, StructuredTool, Tool
 from gate._functions import Function, guard, resolved_hints
 from gate._guard import refuse_outside_run, silences
 from gate._scope import current
-from gate.adapters._discovery import delegates
+from gate.adapters._discovery import arm_subclasses, delegates
 from gate.adapters._wrapped import owner
 from gate.adapters.langchain import calls
 from gate.adapters.langchain.quiet import Quiet
@@ -37,8 +37,7 @@ def install() -> None:
     for kind in (StructuredTool, Tool):
         for name in ("func", "coroutine"):
             setattr(kind, name, _GuardedFunction(name))
-    _arm_subclasses(BaseTool)
-    _arm_future_subclasses()
+    arm_subclasses(BaseTool, _arm)
     _note_dispatches()
     silences.append(Quiet)
 
@@ -67,23 +66,6 @@ def _note_dispatches() -> None:
 
     type.__setattr__(BaseTool, "arun", _as_guard(noting_arun, arun))
     type.__setattr__(BaseTool, "run", _as_guard(noting_run, run))
-
-
-def _arm_future_subclasses() -> None:
-    original = vars(BaseTool)["__init_subclass__"].__func__
-
-    def arming(kind: type[BaseTool], /, **kwargs: Any) -> None:
-        original(kind, **kwargs)
-        _arm(kind)
-
-    type.__setattr__(BaseTool, "__init_subclass__", classmethod(arming))
-
-
-def _arm_subclasses(parent: type) -> None:
-    kind: type
-    for kind in parent.__subclasses__():
-        _arm(kind)
-        _arm_subclasses(kind)
 
 
 def _arm(kind: type[BaseTool]) -> None:

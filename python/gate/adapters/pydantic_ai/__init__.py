@@ -3,6 +3,7 @@
 from typing import Any
 
 from pydantic_ai import Agent, Tool
+from pydantic_ai._function_schema import FunctionSchema
 from pydantic_ai.agent import AbstractAgent
 from pydantic_ai.messages import ModelMessage, ModelResponse, TextPart, ToolCallPart
 from pydantic_ai.models.function import FunctionModel
@@ -23,8 +24,10 @@ def wrap(agent: Any, monitor: GateMonitor, tools: list[Any]) -> SecureAgent:
         raise TypeError(f"expected a Pydantic AI agent, not {type(agent).__name__}")
     parts = reachable(agent, tools)
     found = instances(parts, Tool)
-    marked = [*found, *(tool.function_schema for tool in found)]
-    names = (tool.name for tool in found)
+    functions = instances(parts, FunctionSchema)
+    outputs = {id(function): function.name for function in functions}
+    names = (outputs | {id(tool.function_schema): tool.name for tool in found}).values()
+    marked = [*found, *functions]
     return SecureAgent(agent, monitor, cover(monitor, marked, names, hosted(instances(parts, AbstractNativeTool))))
 
 

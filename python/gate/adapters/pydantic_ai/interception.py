@@ -79,7 +79,10 @@ class _FunctionCall(GuardedCall):
     __slots__ = ()
 
     def settle(self, result: object) -> ValidationResult:
-        return super().settle(result.return_value if isinstance(result, ToolReturn) else result)
+        if isinstance(result, ToolReturn):
+            both = {"return_value": result.return_value, "content": result.content}
+            result = both if result.content else result.return_value
+        return super().settle(result)
 
     def with_notice(self, result: Any, notice: str) -> object:
         told = result if isinstance(result, ToolReturn) else ToolReturn(result)
