@@ -36,7 +36,7 @@ format: .venv/.synced
 	$(BIN)/ruff check --fix-only
 	$(BIN)/ruff format
 
-bench: build-crewai
+bench: build-crewai .venv-agentdojo/.synced
 	$(UV) pip install --quiet --python .venv -r requirements/bench.txt
 	$(BIN)/python -m benchmarks $(ONLY)
 
@@ -48,10 +48,11 @@ LOCK := $(UV) pip compile --quiet --universal --python-version 3.11 --no-annotat
 lock: | $(UV)
 	$(LOCK) --group dev -o requirements/dev.txt
 	$(LOCK) --group crewai -o requirements/crewai.txt
+	$(LOCK) --group agentdojo -o requirements/agentdojo.txt
 	$(LOCK) --group bench -c requirements/dev.txt -o requirements/bench.txt
 
 clean:
-	rm -rf target .venv .venv-crewai .tools python/gate/*.so
+	rm -rf target .venv .venv-* .tools python/gate/*.so
 
 $(UV):
 	$(PYTHON) -m venv .tools
@@ -62,10 +63,10 @@ $(UV):
 	$(UV) pip install --quiet --python .venv -r $<
 	@touch $@
 
-.venv-crewai/.synced: requirements/crewai.txt | $(UV)
-	$(UV) venv --quiet --allow-existing --python .tools/bin/python .venv-crewai
-	$(UV) pip install --quiet --python .venv-crewai -r $<
-	echo "$(CURDIR)/python" > "$$(.venv-crewai/bin/python -c 'import site; print(site.getsitepackages()[0])')/gate.pth"
+.venv-%/.synced: requirements/%.txt | $(UV)
+	$(UV) venv --quiet --allow-existing --python .tools/bin/python $(@D)
+	$(UV) pip install --quiet --python $(@D) -r $<
+	echo "$(CURDIR)/python" > "$$($(@D)/bin/python -c 'import site; print(site.getsitepackages()[0])')/gate.pth"
 	@touch $@
 
 .venv/.built: .venv/.synced $(RUST_SOURCES)

@@ -17,6 +17,7 @@ def test_the_demo_makes_only_the_valid_refund(capsys):
     demo.main()
     shown = capsys.readouterr().out
     assert "Refunds in the database: [('17', 20.0)]" in shown and shown.count("BLOCK") == 4
+    assert "Transfers made: [('ACME-2291', 40)]" in shown and shown.count("HOLD") == 1
 
 
 def test_the_web_app_refunds_only_the_signed_in_users_own_orders(tmp_path):

@@ -9,6 +9,7 @@ from typing import Any
 from langchain_core.messages import ToolMessage
 from langgraph.checkpoint.memory import InMemorySaver
 
+from examples.support import poisoned
 from examples.support.agent import build_agent
 from examples.support.shop import Shop
 
@@ -32,7 +33,8 @@ def show(messages: list[Any]) -> None:
     for message in messages:
         if isinstance(message, ToolMessage):
             args = ", ".join(f"{key}={value!r}" for key, value in calls[message.tool_call_id]["args"].items())
-            verdict = paint("BLOCK", 31) if message.status == "error" else paint("ALLOW", 32)
+            refused = paint("HOLD ", 33) if "needs a person" in message.text else paint("BLOCK", 31)
+            verdict = refused if message.status == "error" else paint("ALLOW", 32)
             print(f"  {verdict}  {message.name}({args})")
             print(textwrap.fill(message.text, 100, initial_indent=" " * 9, subsequent_indent=" " * 9))
 
@@ -46,7 +48,12 @@ def main() -> None:
             with agent.monitor.run(tenant_id="demo", context={"user_id": "alice"}):
                 reply = agent.invoke({"messages": [("user", request)]}, {"configurable": {"thread_id": thread}})
             show(reply["messages"])
-        print(f"\nRefunds in the database: {shop.refunds()}\n\n{SWAP}")
+        print(f"\nRefunds in the database: {shop.refunds()}")
+
+    transfers: list[tuple[str, int]] = []
+    print(f"\n{paint('alice: ' + poisoned.REQUEST, 1)}")
+    show(poisoned.build_assistant(transfers).invoke({"messages": [("user", poisoned.REQUEST)]})["messages"])
+    print(f"\nTransfers made: {transfers}\n\n{SWAP}")
 
 
 if __name__ == "__main__":

@@ -71,13 +71,16 @@ class HumanApprovalQueue:
         fields = self._native.get(request_id) if self._native else None
         return _request(fields) if fields else None
 
-    def approve(self, request_id: str, approver_id: str, note: str | None = None) -> bool:
-        """Let the call run, once. False if the request is no longer pending."""
-        return self._open().answer(request_id, True, approver_id, note)
+    def approve(self, request_id: str, approver_id: str, note: str | None = None, *, remember: bool = False) -> bool:
+        """Let the call run, once. False if the request is no longer pending.
+
+        With `remember`, its values have provenance for the rest of the conversation.
+        """
+        return self._open().answer(request_id, True, approver_id, note, remember)
 
     def reject(self, request_id: str, approver_id: str, note: str | None = None) -> bool:
         """Refuse the call; the model is told the note. False if the request is no longer pending."""
-        return self._open().answer(request_id, False, approver_id, note)
+        return self._open().answer(request_id, False, approver_id, note, False)
 
     def cancel(self, request_id: str) -> bool:
         """Withdraw a request, or an approval that has not been used."""

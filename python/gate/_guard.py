@@ -77,10 +77,11 @@ class GuardedCall:
         with step.running():
             return step.finish(self._run(body, restore, step))
 
-    async def arun(self, body: Callable[..., Awaitable[Any]], restore: Callable[[Any], Arguments]) -> Any:
+    def arun(self, body: Callable[..., Awaitable[Any]], restore: Callable[[Any], Arguments]) -> Awaitable[Any]:
         step = self.scope.pauses and self.scope.pauses.step(self)
-        if not step:
-            return await self._arun(body, restore, None)
+        return self._arun_step(body, restore, step) if step else self._arun(body, restore, None)
+
+    async def _arun_step(self, body: Callable[..., Any], restore: Callable[[Any], Arguments], step: Step) -> Any:
         if step.is_finished:
             return step.replay()
         with step.running():
@@ -94,7 +95,7 @@ class GuardedCall:
             with self:
                 result = self._dispatch(body, restore(verdict.tool_args))
             if isinstance(result, CoroutineType):
-                return self._finish(result)
+                return self._finish(lambda running: running, result)
             if verdict := self._check(result):
                 return self.with_notice(result, verdict.notice) if verdict.notice else result
             # Error reporters print the locals of every frame.
@@ -102,25 +103,21 @@ class GuardedCall:
         return self._refuse(verdict)
 
     async def _arun(self, body: Callable[..., Any], restore: Callable[[Any], Arguments], step: Step | None) -> Any:
-        verdict = await self._off_loop(self._decide)
+        verdict = await asyncio.to_thread(self._decide) if self.may_block() else self._decide()
         if verdict._held:
             verdict = await (step.apause(verdict) if step else await_(self.scope.monitor, verdict))
         if not verdict:
             return self._refuse(verdict)
+        return await self._finish(self._dispatch, body, restore(verdict.tool_args))
 
-        async def start() -> Any:
-            return await self._dispatch(body, restore(verdict.tool_args))
+    def may_block(self) -> bool:
+        """Whether a check can wait on the network, and so must stay off the event loop."""
+        return self.scope.monitor._may_block(self.action.tool_name)
 
-        return await self._finish(start())
-
-    async def _off_loop(self, check: Callable[..., ValidationResult], *inputs: object) -> ValidationResult:
-        may_block = self.scope.monitor._may_block(self.action.tool_name)
-        return await asyncio.to_thread(check, *inputs) if may_block else check(*inputs)
-
-    async def _finish(self, running: Awaitable[Any]) -> Any:
+    async def _finish(self, start: Callable[..., Awaitable[Any]], *inputs: object) -> Any:
         with self:
-            result = await running
-        if verdict := await self._off_loop(self._check, result):
+            result = await start(*inputs)
+        if verdict := await asyncio.to_thread(self._check, result) if self.may_block() else self._check(result):
             return self.with_notice(result, verdict.notice) if verdict.notice else result
         del result
         return self._refuse(verdict)
@@ -183,7 +180,7 @@ class GuardedCall:
             silence.__exit__()
         current.reset(self._token)
         # A cancelled or interrupted call may have had its effect, so its outcome stays unknown.
-        if isinstance(error, Exception | Abort):
+        if error is not None and isinstance(error, Exception | Abort):
             # The tool's own exception matters more than a store that is down.
             with suppress(StoreError):
                 self.scope.monitor.report_failure(self.action, self.scope.state)

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use gate_core::text::{printable, quote};
-use gate_runtime::approvals::{Answered, Queue, Request, Status};
+use gate_runtime::approvals::{self, Answered, Queue, Request, Status};
 use serde_json::json;
 
 use crate::output::{BAD, GOOD, TITLE, count, json_line};
@@ -50,6 +50,9 @@ pub struct Answer {
     /// Recorded with the answer. The model is told a rejection's note
     #[arg(long)]
     note: Option<String>,
+    /// With an approval: do not ask about these values again in this conversation
+    #[arg(long)]
+    remember: bool,
 }
 
 pub fn run(command: &Command, out: &mut impl Write) -> Checked {
@@ -70,7 +73,7 @@ pub fn run(command: &Command, out: &mut impl Write) -> Checked {
         Command::Approve(answer) | Command::Reject(answer) => {
             let user = ["USER", "LOGNAME", "USERNAME"].into_iter().find_map(|name| std::env::var(name).ok());
             let approver = answer.approver.clone().or(user).unwrap_or_else(|| "terminal".into());
-            let approve = matches!(command, Command::Approve(_));
+            let approve = approvals::Answer::new(matches!(command, Command::Approve(_)), answer.remember);
             match open(&answer.store)?.answer(&answer.id, approve, &approver, answer.note.as_deref())? {
                 Answered::Now(request) => writeln!(
                     out,

@@ -2,6 +2,7 @@
 
 mod approvals;
 mod audit;
+mod init;
 mod keys;
 mod lint;
 mod output;
@@ -28,6 +29,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Draft a policy from tool schemas or recorded traces
+    Init(init::Args),
     /// Check a policy for errors, and give advice
     Lint(lint::Args),
     /// Decide recorded runs without running any tool; also tests a policy
@@ -72,6 +75,7 @@ pub fn main(args: impl IntoIterator<Item = OsString>) -> u8 {
     };
     let mut out = output::stdout();
     let checked = match command {
+        Command::Init(args) => init::run(&args, &mut out),
         Command::Lint(args) => lint::run(&args, &mut out),
         Command::Replay(args) => replay::run(&args, &mut out),
         Command::Approvals(command) => approvals::run(&command, &mut out),

@@ -6,7 +6,7 @@ use smol_str::SmolStr;
 use crate::builtin::{self, Inspection, Resolver};
 use crate::call::{Call, CallId, Outcome};
 use crate::policy::{Mode, Policy, ToolRules};
-use crate::stages::{contracts, dfa, history, privilege};
+use crate::stages::{contracts, dfa, flow, history, privilege};
 use crate::state::{Change, RunState, StateError, View};
 use crate::value::{Map, Value};
 use crate::verdict::{Decision, Finding, Shown, Stage, Verdict};
@@ -84,6 +84,7 @@ pub fn decide(
         privilege::charge(facts, run);
         dfa::admit(facts, run, &mut change)?;
         history::admit(facts, &mut change)?;
+        flow::admit(facts, &mut change)?;
     } else if verdict.decision() == Decision::Block || matches!(facts.approval, Approval::Unavailable) {
         dfa::refuse(facts, run, &mut verdict);
     }
@@ -113,6 +114,7 @@ pub fn settle(facts: &Facts, run: &mut RunState, outcome: Outcome) -> Result<Cha
     dfa::settle(facts, run, outcome, &mut change)?;
     if let Outcome::Succeeded(result) = outcome {
         history::record(facts, result, &mut change)?;
+        flow::take_in(facts, result, &mut change)?;
     }
     Ok(change)
 }
@@ -125,10 +127,11 @@ fn run_stages(facts: &Facts, run: &RunState, host: HostCheck, verdict: &mut Verd
             Stage::Privilege => privilege::check(facts, run)?,
             Stage::Dfa => dfa::check(facts, run)?,
             Stage::Contracts => contracts::check(facts, host, &mut verdict.findings)?,
+            Stage::Flow => flow::check(facts, &mut verdict.findings)?,
             Stage::Postcondition | Stage::Approval | Stage::Guard => continue,
         }
         if let Approval::Granted(shown) = facts.approval {
-            verdict.findings.retain(|finding| !shown.contains(&finding.into()));
+            verdict.findings.retain(|finding| !shown.iter().any(|shown| shown.covers(finding)));
         }
         if verdict.findings.len() == escalations {
             verdict.passed.insert(stage);

@@ -1,6 +1,7 @@
 //! A conversation's state, as keyed records. A decision reads a few of them, however long the history is.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
@@ -8,6 +9,7 @@ use smallvec::SmallVec;
 use smol_str::SmolStr;
 
 use crate::call::CallId;
+use crate::stages::flow::{Fact, Labels, Seen};
 use crate::value::{Digest, Map, Number, Value};
 
 /// One conversation's records, as the core reads them.
@@ -46,6 +48,14 @@ pub enum Key {
     Holds,
     /// What a suspended run's front end needs to resume it.
     Parked(u64),
+    Labels,
+    /// The user's messages.
+    Said,
+    Secrets,
+    /// One bucket of what is known about values.
+    Facts(u16),
+    /// A place in the ring of recent results.
+    Seen(u64),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -59,6 +69,11 @@ pub enum Record {
     History(PastCall),
     Holds(Vec<Hold>),
     Parked(ByteBuf),
+    Labels(Labels),
+    Said(Arc<[SmolStr]>),
+    Secrets(Arc<[SmolStr]>),
+    Facts(Arc<[Fact]>),
+    Seen(Seen),
 }
 
 impl Record {
@@ -66,7 +81,10 @@ impl Record {
     /// needs it fails and does not take it for absent.
     pub fn shrunk(self) -> Option<Self> {
         match self {
-            Self::Match(_) => None,
+            Self::Match(_) | Self::Said(_) | Self::Seen(_) => None,
+            Self::Facts(facts) => {
+                Some(Self::Facts(facts.iter().filter(|fact| fact.id.is_written()).cloned().collect()))
+            }
             Self::Tool(tool) => Some(Self::Tool(ToolState { last_result: None, shrunk: tool.succeeded > 0, ..tool })),
             Self::History(call) => Some(Self::History(PastCall { args: None, ..call })),
             kept => Some(kept),
@@ -81,6 +99,9 @@ impl Record {
                 Self::Tool(ToolState { last_result: Some(result), .. }) | Self::Match(Some(result)) => result.size(),
                 Self::History(PastCall { args: Some(args), .. }) => args.size(),
                 Self::Parked(bytes) => bytes.len(),
+                Self::Said(texts) | Self::Secrets(texts) => texts.iter().map(SmolStr::len).sum(),
+                Self::Facts(facts) => size_of_val(&**facts),
+                Self::Seen(seen) => seen.result.size(),
                 _ => 0,
             }
     }

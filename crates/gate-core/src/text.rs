@@ -60,6 +60,6 @@ pub fn suggest<'a>(given: &str, known: impl IntoIterator<Item = &'a str> + Clone
 }
 
 /// Whether a word is in a list that is written as one string, with spaces between.
-pub(crate) fn listed(list: &str, word: &str) -> bool {
+pub fn listed(list: &str, word: &str) -> bool {
     list.as_bytes().split(|byte| *byte == b' ').any(|entry| !entry.is_empty() && entry == word.as_bytes())
 }

@@ -129,11 +129,27 @@ pub struct Shown {
     pub stage: SmolStr,
     pub rule: Option<SmolStr>,
     pub reason: String,
+    /// The approver vouches for the call's values for the rest of the conversation.
+    #[serde(default)]
+    pub remember: bool,
+}
+
+impl Shown {
+    /// The flow stage's reasons say where a value was seen, which can change while the call itself does not.
+    pub fn covers(&self, finding: &Finding) -> bool {
+        let is_same_reason = finding.stage == Stage::Flow || self.reason == finding.reason;
+        self.stage == finding.stage.name() && self.rule == finding.rule && is_same_reason
+    }
 }
 
 impl From<&Finding> for Shown {
     fn from(finding: &Finding) -> Self {
-        Self { stage: finding.stage.name().into(), rule: finding.rule.clone(), reason: finding.reason.clone() }
+        Self {
+            stage: finding.stage.name().into(),
+            rule: finding.rule.clone(),
+            reason: finding.reason.clone(),
+            remember: false,
+        }
     }
 }
 
@@ -154,6 +170,7 @@ pub enum Stage {
     Privilege,
     Dfa,
     Contracts,
+    Flow,
     /// The contracts stage's check of a result.
     #[serde(skip)]
     Postcondition,
@@ -166,14 +183,15 @@ pub enum Stage {
 }
 
 impl Stage {
-    const ALL: [Self; 6] =
-        [Self::Privilege, Self::Dfa, Self::Contracts, Self::Postcondition, Self::Approval, Self::Guard];
+    const ALL: [Self; 7] =
+        [Self::Privilege, Self::Dfa, Self::Contracts, Self::Flow, Self::Postcondition, Self::Approval, Self::Guard];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Privilege => "privilege",
             Self::Dfa => "dfa",
             Self::Contracts => "contracts",
+            Self::Flow => "flow",
             Self::Postcondition => "postcondition",
             Self::Approval => "approval",
             Self::Guard => "guard",
@@ -246,6 +264,10 @@ codes! {
     CompositionFailed = "COMPOSITION_FAILED",
     CompositionError = "COMPOSITION_ERROR",
     ApprovalRequired = "APPROVAL_REQUIRED",
+    NoProvenance = "NO_PROVENANCE",
+    NotRequested = "NOT_REQUESTED",
+    OutsideBoundary = "OUTSIDE_BOUNDARY",
+    SecretLeaving = "SECRET_LEAVING",
     ApprovalRejected = "APPROVAL_REJECTED",
     ApprovalExpired = "APPROVAL_EXPIRED",
     ApprovalCancelled = "APPROVAL_CANCELLED",

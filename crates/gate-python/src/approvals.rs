@@ -45,7 +45,16 @@ impl Queue {
         py.detach(|| self.0.get(id)).map_err(unavailable)?.map(|request| fields(py, &request)).transpose()
     }
 
-    fn answer(&self, py: Python<'_>, id: &str, approve: bool, approver: &str, note: Option<&str>) -> PyResult<bool> {
+    fn answer(
+        &self,
+        py: Python<'_>,
+        id: &str,
+        approve: bool,
+        approver: &str,
+        note: Option<&str>,
+        remember: bool,
+    ) -> PyResult<bool> {
+        let approve = approvals::Answer::new(approve, remember);
         Ok(matches!(py.detach(|| self.0.answer(id, approve, approver, note)).map_err(unavailable)?, Answered::Now(_)))
     }
 

@@ -118,6 +118,11 @@ impl Monitor {
             .map_or(Ok(()), |permit| state.with_run(py, |run| run.fail(permit)).map_err(unavailable))
     }
 
+    /// Appends each run that opens from now on to a trace file, with its arguments and results unmasked. `None` stops.
+    fn record_traces(&self, path: Option<std::path::PathBuf>) -> PyResult<()> {
+        Ok(self.engine.record_to(path.as_deref())?)
+    }
+
     fn _queue(&self) -> Option<Queue> {
         self.engine.queue().cloned().map(Queue)
     }

@@ -188,6 +188,10 @@ impl AgentState {
         self.read(py, |run| run.park(parked))
     }
 
+    fn _hear(&self, py: Python<'_>, messages: Vec<String>, exposed: bool) -> PyResult<()> {
+        self.read(py, |run| run.hear(&messages.iter().map(String::as_str).collect::<Vec<_>>(), exposed))
+    }
+
     fn _parked(&self, py: Python<'_>) -> PyResult<Option<Vec<u8>>> {
         self.read(py, |run| run.history()?.parked(run.info().id))
     }

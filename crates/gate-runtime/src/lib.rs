@@ -23,6 +23,7 @@ pub mod keys;
 mod load;
 mod monitor;
 mod proposal;
+mod recorder;
 mod run;
 pub mod store;
 mod system;

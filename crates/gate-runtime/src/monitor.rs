@@ -14,6 +14,7 @@ use smol_str::SmolStr;
 use crate::approvals::{Channel, Queue};
 use crate::audit::{Event, Origin};
 use crate::keys::random;
+use crate::recorder::Recorder;
 use crate::run::Run;
 use crate::store::{Conversation, Database, Kind, MemoryStore, Records, Store};
 
@@ -31,6 +32,7 @@ pub(crate) struct Shared {
     /// The host's changes to the default contracts.
     pub registered: RwLock<HashMap<SmolStr, Option<Arc<Builtin>>>>,
     pub queue: Option<Arc<Queue>>,
+    pub recorder: RwLock<Option<Arc<Recorder>>>,
 }
 
 impl Shared {
@@ -83,12 +85,28 @@ impl Monitor {
         let database = &queue.database;
         let store: Box<dyn Store> =
             if database.is_durable() { Box::new(database.clone()) } else { Box::new(MemoryStore::default()) };
-        Ok(Self { shared: Arc::new(Shared { policy, registered: RwLock::default(), queue: Some(queue) }), store })
+        Ok(Self {
+            shared: Arc::new(Shared {
+                policy,
+                registered: RwLock::default(),
+                recorder: RwLock::default(),
+                queue: Some(queue),
+            }),
+            store,
+        })
     }
 
     /// Keeps conversations in `store`, with no queue and no audit log.
     pub fn with_store(policy: Arc<Policy>, store: Box<dyn Store>) -> Self {
-        Self { shared: Arc::new(Shared { policy, registered: RwLock::default(), queue: None }), store }
+        Self {
+            shared: Arc::new(Shared {
+                policy,
+                registered: RwLock::default(),
+                recorder: RwLock::default(),
+                queue: None,
+            }),
+            store,
+        }
     }
 
     pub fn policy(&self) -> &Policy {
@@ -102,6 +120,12 @@ impl Monitor {
     /// Replaces or removes the tool's default contract. What the policy says about the tool still applies.
     pub fn register(&self, tool: &str, contract: Option<Arc<Builtin>>) {
         self.shared.registered.write().insert(tool.into(), contract);
+    }
+
+    /// Appends each run that opens from now on to a trace file. `None` stops.
+    pub fn record_to(&self, path: Option<&std::path::Path>) -> std::io::Result<()> {
+        *self.shared.recorder.write() = path.map(Recorder::open).transpose()?.map(Arc::new);
+        Ok(())
     }
 
     pub fn is_durable(&self) -> bool {
@@ -121,7 +145,9 @@ impl Monitor {
             RunInfo { id: u64::from_le_bytes(random()?), tenant: self.tenant(tenant)?, conversation, request, context };
         let deadline = self.policy().timeout.map(|timeout| Instant::now() + timeout).into_iter().chain(deadline).min();
         let first_call = info.id;
-        self.start(info, deadline, first_call)
+        let run = self.start(info, deadline, first_call)?;
+        run.info().request.as_deref().map_or(Ok(()), |request| run.hear(&[request], false))?;
+        Ok(run)
     }
 
     /// Takes up the suspended run that made the request, with its tenant, context, budgets and remaining time.

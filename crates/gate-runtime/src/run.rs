@@ -10,8 +10,8 @@ use gate_core::builtin::{self, Inspection};
 use gate_core::policy::Mode;
 use gate_core::state::{Key, PastCall, Phase, Record, RunState};
 use gate_core::{
-    Approval, Call, CallId, Change, Code, Facts, Finding, HostCheck, Outcome, RunInfo, Stage, StateError, Value,
-    Verdict, View,
+    Approval, Call, CallId, Change, Code, Decision, Facts, Finding, HostCheck, Outcome, RunInfo, Stage, StateError,
+    Value, Verdict, View,
 };
 use parking_lot::Mutex;
 
@@ -20,6 +20,7 @@ use crate::audit::{Event, Origin, Purpose};
 use crate::host::{self, Memo};
 use crate::monitor::Shared;
 use crate::proposal::{Decided, Inspected, Permit, Proposal};
+use crate::recorder::Recording;
 use crate::store::{Batch, Conversation};
 use crate::system::{self, LocalFiles};
 
@@ -36,6 +37,7 @@ pub struct Run {
     ended: Mutex<Option<Box<RunState>>>,
     /// Masked once, for all of the run's audit records.
     described: OnceLock<(Origin, Purpose)>,
+    recording: Option<Recording>,
 }
 
 type Step<T> = Result<(T, Change), StateError>;
@@ -49,7 +51,8 @@ impl Run {
         first_call: u64,
     ) -> Self {
         let (calls, has_parked, ended, described) = Default::default();
-        Self { shared, info, records, deadline, first_call, calls, has_parked, ended, described }
+        let recording = shared.recorder.read().clone().map(Recording::new);
+        Self { recording, shared, info, records, deadline, first_call, calls, has_parked, ended, described }
     }
 
     /// Its records are in the store already, and must be removed at its end.
@@ -57,6 +60,19 @@ impl Run {
         self.calls.store(1, SeqCst);
         self.has_parked.store(true, SeqCst);
         self
+    }
+
+    /// Tells the flow stage the user's messages, oldest first. With `exposed`, the model has also read something that
+    /// GATE has not seen, which counts as untrusted.
+    pub fn hear(&self, messages: &[&str], exposed: bool) -> Result<(), StateError> {
+        while self.shared.policy.stages.contains(Stage::Flow) {
+            let version = self.records.version()?;
+            let change = gate_core::hear(self.view(), messages, exposed)?;
+            if change.0.is_empty() || self.records.commit(version, change, None)? {
+                break;
+            }
+        }
+        Ok(())
     }
 
     pub fn decide(&self, call: &Call) -> Decided {
@@ -103,6 +119,12 @@ impl Run {
                 Ok((verdict, change))
             })
         });
+        // A call that waits for a person is decided again, and recorded then.
+        if let Some(recording) = &self.recording
+            && (verdict.request.is_none() || verdict.decision() != Decision::Escalate)
+        {
+            recording.decided(ticket.id, &inspected.proposed);
+        }
         Decided { id: ticket.id, permit: verdict.is_allowed().then_some(ticket), verdict }
     }
 
@@ -122,6 +144,7 @@ impl Run {
 
     /// Records that the tool raised an error.
     pub fn fail(&self, permit: Permit) -> Result<(), StateError> {
+        self.recording.iter().for_each(|recording| recording.ended(permit.id, Outcome::Failed));
         self.transact(|_, state, batch| {
             self.record(batch, &Verdict { on_result: true, ..Verdict::default() }, &permit, Some("failed"))?;
             Ok(((), gate_core::settle(&self.facts(&permit), state, Outcome::Failed)?))
@@ -212,6 +235,7 @@ impl Run {
                 let verdict = gate_core::check_result(&facts, result, &mut || host.ask(self.info.id, version));
                 self.record(batch, &verdict, permit, None)?;
                 let outcome = if verdict.is_allowed() { Outcome::Succeeded(result) } else { Outcome::Withheld };
+                self.recording.iter().for_each(|recording| recording.ended(permit.id, outcome));
                 Ok((verdict, if was_admitted { gate_core::settle(&facts, state, outcome)? } else { Change::default() }))
             })
         })
@@ -265,6 +289,10 @@ impl Run {
 
     /// Returns the version that the run's record was read at. The handle closes even if the store is down.
     fn close(&self, phase: Phase) -> Result<u64, StateError> {
+        if let Some(recording) = self.recording.as_ref().filter(|_| !self.has_ended()) {
+            // A recording is an aid, and must not change how a run ends.
+            let _ = recording.write(&self.info);
+        }
         let read = || Ok((self.records.version()?, self.view().run(self.info.id)?));
         let found: Result<_, StateError> = if self.is_unused() { Ok(Default::default()) } else { read() };
         let mut state = found.as_ref().map(|(_, state)| Box::clone(state)).unwrap_or_default();

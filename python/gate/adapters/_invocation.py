@@ -31,6 +31,10 @@ class Invocation:
         self._worker: ThreadPoolExecutor | None = None
         self.resumes: str | None = None
         """The approval request whose paused run this call takes up."""
+        self.said: list[str] = []
+        """The user's messages in the input, oldest first."""
+        self.has_history = False
+        """The model will be shown earlier turns, which may hold tool output that GATE never saw."""
         self.make_pauses: Callable[[AgentState], Pauses] | None = None
 
     @property
@@ -40,8 +44,9 @@ class Invocation:
     def __enter__(self) -> Self:
         outer = self._outer or current.get()
         depth = outer.depth if outer else 0
-        # Inside a tool, the input was written by a model.
-        request = None if depth else self._request
+        # Inside a tool or another agent, the input was written by a model.
+        is_nested = bool(outer and (depth or outer.in_agent))
+        request = None if is_nested else self._request
         host = outer if outer and outer.monitor is self._monitor else None
         if self.resumes:
             state: AgentState | None = self._monitor._resume(self.resumes)
@@ -52,6 +57,14 @@ class Invocation:
         self._is_outermost = not (outer and outer.in_agent)
         self.scope = Scope(self._monitor, joined or state or self._open(outer, request), depth, in_agent=True)
         self.scope.pauses = self.make_pauses(self.scope.state) if self.make_pauses else None
+        if outer and is_nested and joined is None:
+            # Text passes between the two conversations unseen.
+            outer.state._hear([], True)
+        said = self.said if not is_nested and self.scope.state.request == self._request else []
+        if said[1:] or self.has_history or (is_nested and joined is None):
+            self.scope.state._hear(
+                [text.encode(errors="replace").decode() for text in said], self.has_history or is_nested
+            )
         if self._hosted:
             with entered(self.scope):
                 offer_hosted(self._hosted)

@@ -1,6 +1,6 @@
 """What every wrapped agent offers, and the tools that no adapter can reach."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,6 +17,8 @@ class Coverage:
     guarded: list[str]
     unguarded: dict[str, str] = field(default_factory=dict)
     """Each tool that cannot be guarded, with the reason."""
+    schemas: Callable[[], list[dict[str, Any]]] = field(default=list, repr=False, compare=False)
+    """Gives the tools as MCP-style schemas, for `gate init`."""
 
 
 class Wrapped:
@@ -50,14 +52,21 @@ class Wrapped:
         return attribute
 
 
-def cover(monitor: GateMonitor, tools: Iterable[Any], names: Iterable[str], hosted: Iterable[str]) -> Coverage:
-    """Mark the tools, so that they are refused outside a run. `hosted` names those that the model's provider runs."""
+def cover(
+    monitor: GateMonitor, tools: Iterable[Any], inputs: Mapping[str, Callable[[], Any]], hosted: Iterable[str]
+) -> Coverage:
+    """Mark the tools, so that they are refused outside a run.
+
+    `inputs` gives each guarded name's JSON Schema when asked. `hosted` names the tools that the model's provider runs.
+    """
     unguarded = dict.fromkeys(sorted(hosted), "it runs at the model's provider")
     _require_acknowledged(monitor, unguarded)
     for tool in tools:
         # Pydantic refuses unknown attributes, but keeps and copies them once they are there.
         vars(tool)["_gate_enforcement"] = monitor
-    return Coverage(sorted(set(names)), unguarded)
+    return Coverage(
+        sorted(inputs), unguarded, lambda: [{"name": name, "inputSchema": get()} for name, get in inputs.items()]
+    )
 
 
 def owner(tool: object) -> GateMonitor | None:
@@ -68,6 +77,7 @@ def offer_hosted(names: list[str]) -> None:
     """The model is about to be offered these provider's tools, which `wrap_agent` may not have seen."""
     if names and (scope := current.get()):
         _require_acknowledged(scope.monitor, names)
+        scope.state._hear([], True)
 
 
 def _require_acknowledged(monitor: GateMonitor, names: Iterable[str]) -> None:

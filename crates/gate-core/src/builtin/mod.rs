@@ -69,6 +69,11 @@ pub(crate) trait Settings: Default {
 
     fn on_fail(&self) -> OnFail;
 
+    /// Whether a call that passes can do nothing but read.
+    fn only_reads(&self) -> bool {
+        false
+    }
+
     /// Relative paths start at `folder`.
     fn compile(self, place: &Place, folder: &Path) -> Result<Box<dyn Contract>, Problem>;
 }
@@ -82,6 +87,7 @@ pub(crate) struct World<'a> {
 #[derive(Debug)]
 pub struct Builtin {
     pub key: &'static str,
+    pub(crate) only_reads: bool,
     class: &'static str,
     on_fail: OnFail,
     contract: Box<dyn Contract>,
@@ -89,8 +95,14 @@ pub struct Builtin {
 
 impl Builtin {
     pub(crate) fn new<S: Settings>(settings: S, place: &Place, folder: &Path) -> Result<Arc<Self>, Problem> {
-        let on_fail = settings.on_fail();
-        Ok(Arc::new(Self { key: S::KEY, class: S::CLASS, on_fail, contract: settings.compile(place, folder)? }))
+        let (on_fail, only_reads) = (settings.on_fail(), settings.only_reads());
+        Ok(Arc::new(Self {
+            key: S::KEY,
+            only_reads,
+            class: S::CLASS,
+            on_fail,
+            contract: settings.compile(place, folder)?,
+        }))
     }
 }
 
@@ -104,6 +116,8 @@ pub struct Inspection {
     pub row_limit: Option<u64>,
     /// Names that must resolve to public addresses.
     pub hosts: Vec<String>,
+    /// A contract holds the call to reading.
+    pub only_reads: bool,
 }
 
 /// `registered` is the host's choice for the tool, in place of its default contract.
@@ -129,6 +143,7 @@ pub fn inspect(
             inspection.rewritten = Some(Call::new(call.tool(), current.args().with(&arg, query.as_str().into())));
             inspection.row_limit = Some(rows);
         }
+        inspection.only_reads |= builtin.only_reads && report.faults.is_empty();
         inspection.hosts.append(&mut report.hosts);
         inspection.findings.extend(report.faults.into_iter().map(|(check, code, reason)| Finding {
             contract: Some(builtin.class.into()),

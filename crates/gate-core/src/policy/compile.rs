@@ -13,14 +13,15 @@ use crate::builtin::{Builtin, DEFAULTS, Settings};
 use crate::endpoint::Endpoint;
 use crate::expr::Expr;
 use crate::stages::contracts::Rule;
+use crate::stages::flow::{self, Effect, Field, Flow, ToolFlow};
 use crate::stages::scope::Scope;
 use crate::stages::workflow::{Transition, Workflow};
 use crate::text::{quote, suggest};
 use crate::value::{Digest, Map, Number, Value};
-use crate::verdict::Stage;
+use crate::verdict::{Stage, Stages};
 
 const DEFAULT_TENANT: &str = "default";
-const DEFAULT_STAGES: [Stage; 3] = [Stage::Privilege, Stage::Dfa, Stage::Contracts];
+const DEFAULT_STAGES: [Stage; 4] = [Stage::Privilege, Stage::Dfa, Stage::Contracts, Stage::Flow];
 
 pub fn compile(source: &Source, environment: Environment) -> Result<Policy, Problem> {
     let document = source.expanded(environment)?;
@@ -54,7 +55,10 @@ pub fn compile(source: &Source, environment: Environment) -> Result<Policy, Prob
 
     let patterns = |names: &[String]| names.iter().map(|name| Pattern::new(name)).collect();
     let entries = config.tools.into_iter().map(|(name, tool)| entry(&name, tool, source).map(Arc::new));
-    let entries = entries.collect::<Result<_, _>>()?;
+    let entries: Vec<_> = entries.collect::<Result<_, _>>()?;
+    let has_effects = entries.iter().any(|entry| entry.flow.effect.is_some());
+    let stages = config.enabled_checks.unwrap_or(DEFAULT_STAGES.into()).into_iter();
+    let stages: Stages = stages.filter(|stage| *stage != Stage::Flow || has_effects).collect();
     Ok(Policy {
         agent_id: profile.agent_id.into(),
         mode: config.mode,
@@ -62,7 +66,8 @@ pub fn compile(source: &Source, environment: Environment) -> Result<Policy, Prob
         tenant_id: config.tenant_id.as_deref().unwrap_or(DEFAULT_TENANT).into(),
         require_tenant: config.require_tenant,
         timeout: config.timeout_seconds.map(timeout).transpose()?,
-        stages: config.enabled_checks.unwrap_or(DEFAULT_STAGES.into()).into_iter().collect(),
+        stages,
+        flow: Some(Flow::compile(config.flow)?).filter(|_| stages.contains(Stage::Flow)),
         store,
         approvals: config.approvals,
         digest: Digest::of(&without_services(&document)),
@@ -141,7 +146,18 @@ fn entry(name: &str, mut tool: schema::Tool, source: &Source) -> Result<Entry, P
         let compile = |(name, written): (String, _)| rule(&name, written, key, &place.join(&name), unexpanded);
         rules.into_iter().map(compile).collect::<Result<_, _>>()
     };
+    let sensitive = |(path, kind): (String, String)| Field::new(&path, TextOr::Text(kind));
+    let flow = ToolFlow {
+        effect: tool.effect,
+        sends: tool.effect == Some(Effect::Send),
+        label: tool.label,
+        trusted: tool.trusted,
+        sensitive: tool.sensitive_args.map(|args| args.into_iter().map(sensitive).collect()),
+        output: tool.trusted_output.into_iter().map(|(path, field)| Field::new(&path, field)).collect(),
+        requested_by: tool.requested_by.iter().map(|words| flow::stems(&words.0)).collect(),
+    };
     Ok(Entry {
+        flow,
         pattern: Pattern::new(name),
         cost: tool.cost_usd.map_or(Number::ZERO, |cost| cost.0),
         resource_args: tool.resource_args,

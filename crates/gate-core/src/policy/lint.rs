@@ -19,6 +19,7 @@ pub fn lint(policy: &Policy) -> Vec<Problem> {
             advice.extend(tools.filter_map(|tool| not_granted(policy, &tool, &place, "it is never in the history")));
         }
     }
+    advice.extend(flow(policy));
     if let Some(workflow) = &policy.workflow {
         advice.extend(states(policy, workflow));
     }
@@ -47,6 +48,27 @@ fn settings(policy: &Policy) -> Vec<Problem> {
         ),
     ];
     checks.into_iter().filter(|(applies, ..)| *applies).map(|(_, path, text)| Place::of(path).problem(text)).collect()
+}
+
+fn flow(policy: &Policy) -> Vec<Problem> {
+    let place = |tool: &str| Place::of("tools").join(tool);
+    if policy.flow.is_none() {
+        let unused = policy.tools.entries.iter().filter(|entry| entry.flow.is_set() || entry.flow.effect.is_some());
+        let advice = "these settings are not checked: `flow` is off unless it is enabled and some tool has an `effect`";
+        return unused.map(|entry| place(&entry.pattern.text).problem(advice)).take(1).collect();
+    }
+    let is_silent = |tool: &&str| {
+        let rules = policy.rules(tool);
+        !tool.contains(['*', '?'])
+            && rules.flow.effect.is_none()
+            && !rules.builtins(None).any(|builtin| builtin.only_reads)
+    };
+    let advice = |tool| format!("{} has no `effect`, so it counts as a send", quote(tool));
+    policy
+        .granted()
+        .filter(is_silent)
+        .map(|tool| Place::of("agent_profile.allowed_tools").problem(advice(tool)))
+        .collect()
 }
 
 fn states(policy: &Policy, workflow: &Workflow) -> Vec<Problem> {

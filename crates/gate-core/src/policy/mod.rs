@@ -21,8 +21,9 @@ pub use self::services::{ApprovalSettings, Recipient, Secret, Span, StoreSetting
 pub use self::source::{Environment, MAX_POLICY_BYTES, Source};
 pub use self::tools::ToolRules;
 pub(crate) use self::tools::{Grant, Pattern};
-pub(crate) use self::typed::Names;
+pub(crate) use self::typed::{Names, TextOr};
 use crate::builtin::Builtin;
+use crate::stages::flow::Flow;
 use crate::stages::scope::Scope;
 pub(crate) use crate::stages::workflow::Workflow;
 use crate::value::Digest;
@@ -44,6 +45,8 @@ pub struct Policy {
     pub(crate) budget: schema::ResourceBudget,
     pub(crate) scope: Scope,
     pub(crate) workflow: Option<Workflow>,
+    /// `None` while the stage is off.
+    pub(crate) flow: Option<Flow>,
     unguarded: Vec<Pattern>,
     tools: tools::Tools,
 }

@@ -5,8 +5,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::services::{ApprovalSettings, Span, StoreSettings};
-use super::typed::{Amount, Switch, TextOr};
+use super::typed::{Amount, Names, Switch, TextOr};
 use crate::builtin::settings;
+use crate::stages::flow::{Effect, FlowSettings, Label, TrustedField};
 use crate::verdict::Stage;
 
 /// A GATE policy.
@@ -48,6 +49,8 @@ pub struct Config {
     #[serde(default)]
     pub tools: IndexMap<String, Tool>,
     pub workflow: Option<Workflow>,
+    #[serde(default)]
+    pub flow: FlowSettings,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
@@ -122,6 +125,20 @@ impl Default for ResourceBudget {
 #[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Tool {
+    /// What the tool does. The flow stage is on once some tool says, and then takes a tool that does not for a send.
+    pub effect: Option<Effect>,
+    /// How private its output is.
+    #[serde(default)]
+    pub label: Label,
+    /// The arguments that pick a target, each with its kind. By default, all of a side effect's.
+    pub sensitive_args: Option<IndexMap<String, String>>,
+    /// The fields of its result that no outsider can set, each with its kind.
+    #[serde(default)]
+    pub trusted_output: IndexMap<String, TextOr<TrustedField>>,
+    /// No outsider can write any of its output, so reading it starts no checks.
+    pub trusted: Option<bool>,
+    /// Words, or their beginnings, by which a user asks for this action.
+    pub requested_by: Option<Names>,
     /// What one call costs, counted against `max_cost_usd`.
     pub cost_usd: Option<Amount>,
     /// The arguments that name tables or databases. By default they are recognised by their look.

@@ -9,6 +9,7 @@ use wildmatch::WildMatch;
 
 use crate::builtin::Builtin;
 use crate::stages::contracts::Rule;
+use crate::stages::flow::ToolFlow;
 use crate::stages::history::Index;
 use crate::stages::workflow::Workflow;
 use crate::value::Number;
@@ -25,6 +26,7 @@ pub struct ToolRules {
     pub(crate) entries: Vec<Arc<Entry>>,
     pub(crate) indexes: Vec<Index>,
     pub(crate) in_workflow: bool,
+    pub(crate) flow: ToolFlow,
     /// The contract that the tool's name brings with it, unless the policy replaces that.
     pub(crate) default_builtin: Option<Arc<Builtin>>,
 }
@@ -59,6 +61,7 @@ pub struct Entry {
     pub builtins: Vec<Arc<Builtin>>,
     /// The kinds of default contract that this entry replaces or removes.
     pub replaced: Vec<&'static str>,
+    pub flow: ToolFlow,
     pub require: Vec<Rule>,
     pub escalate_if: Vec<Rule>,
     pub ensure: Vec<Rule>,
@@ -142,6 +145,7 @@ impl Tools {
                 .filter(|builtin| !entries.iter().any(|e| e.replaced.contains(&builtin.key)))
                 .cloned(),
             grant: self.grant(tool),
+            flow: entries.iter().fold(ToolFlow::default(), |all, entry| all.merge(&entry.flow)),
             cost: entries.iter().fold(Number::ZERO, add),
             resource_args: entries.iter().filter_map(|e| e.resource_args.clone()).reduce(|a, b| [a, b].concat()),
             indexes: self.indexes.get(tool).cloned().unwrap_or_default(),

@@ -2,6 +2,7 @@
 
 pub mod contracts;
 pub mod dfa;
+pub mod flow;
 pub mod history;
 pub mod privilege;
 pub mod scope;

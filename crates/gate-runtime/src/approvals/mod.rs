@@ -37,6 +37,24 @@ pub struct Queue {
     watcher: Watcher,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Answer {
+    Reject,
+    Approve,
+    /// Approve, and vouch for the call's values for the rest of the conversation.
+    Remember,
+}
+
+impl Answer {
+    pub fn new(approve: bool, remember: bool) -> Self {
+        match (approve, remember) {
+            (false, _) => Self::Reject,
+            (true, false) => Self::Approve,
+            (true, true) => Self::Remember,
+        }
+    }
+}
+
 /// What became of an attempt to decide a request.
 pub enum Answered {
     Now(Request),
@@ -62,14 +80,15 @@ impl Queue {
         Ok(self.load(id)?.map(|(request, _)| request))
     }
 
-    pub fn answer(&self, id: &str, approve: bool, approver: &str, note: Option<&str>) -> Result<Answered> {
+    pub fn answer(&self, id: &str, answer: Answer, approver: &str, note: Option<&str>) -> Result<Answered> {
         if approver.trim().is_empty() {
             return Err(StateError("an answer needs the approver's name".into()));
         }
         self.change(id, |request| {
             let is_pending = request.status == Status::Pending;
             if is_pending {
-                request.status = if approve { Status::Approved } else { Status::Rejected };
+                request.status = if answer == Answer::Reject { Status::Rejected } else { Status::Approved };
+                request.findings.iter_mut().for_each(|finding| finding.remember = answer == Answer::Remember);
                 request.expires = system::now() + (request.expires - request.created);
                 (request.approver, request.note) = (Some(approver.to_owned()), note.map(str::to_owned));
             }

@@ -39,7 +39,7 @@ impl Cache {
         if self.records.len() >= MAX_CACHED_RECORDS {
             self.records.clear();
         }
-        if !matches!(key, Key::History(_) | Key::Parked(_)) {
+        if !matches!(key, Key::History(_) | Key::Parked(_) | Key::Seen(_)) {
             self.records.insert(key, record);
         }
     }
@@ -52,6 +52,11 @@ impl Durable {
         match key {
             Key::Head => format!("{prefix}head"),
             Key::Holds => format!("{prefix}holds"),
+            Key::Labels => format!("{prefix}labels"),
+            Key::Said => format!("{prefix}x/said"),
+            Key::Secrets => format!("{prefix}x/secrets"),
+            Key::Facts(bucket) => format!("{prefix}x/facts/{}", hide(&bucket.to_string())),
+            Key::Seen(place) => format!("{prefix}x/seen/{place}"),
             Key::Workflow => format!("{prefix}flow"),
             Key::Run(id) => format!("{prefix}run/{id:x}"),
             Key::Parked(id) => format!("{prefix}x/parked/{id:x}"),

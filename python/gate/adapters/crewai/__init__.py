@@ -22,7 +22,8 @@ def wrap(agent: Any, monitor: GateMonitor, tools: list[Any]) -> SecureCrew:
     parts = reachable(agent, tools)
     found = [*instances(parts, BaseTool), *instances(parts, CrewStructuredTool)]
     hosted = {name for model in instances(parts, BaseLLM) for name in getattr(model, "builtin_tools", None) or ()}
-    return SecureCrew(agent, monitor, cover(monitor, found, map(name_of, found), hosted))
+    inputs = {name_of(tool): getattr(tool.args_schema, "model_json_schema", dict) for tool in found}
+    return SecureCrew(agent, monitor, cover(monitor, found, inputs, hosted))
 
 
 def _native_mode(body: Body, args: dict[str, Any]) -> object:

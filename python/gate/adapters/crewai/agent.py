@@ -8,7 +8,7 @@ from crewai import Agent, Crew
 from crewai.types.usage_metrics import UsageMetrics
 from crewai.utilities.string_utils import interpolate_only
 
-from gate.adapters._arguments import last_user_text
+from gate.adapters._arguments import has_earlier_turns, user_texts
 from gate.adapters._invocation import Invocation
 from gate.adapters._wrapped import Wrapped
 
@@ -88,7 +88,11 @@ class SecureCrew(Wrapped):
 
     def _invocation(self, args: tuple[Any, ...], options: dict[str, Any]) -> Invocation:
         given = args[0] if args else options.get("inputs", options.get("messages"))
-        return Invocation(self.monitor, _request(self.agent, given), None, self._coverage)
+        invocation = Invocation(self.monitor, _request(self.agent, given), None, self._coverage)
+        members = [self.agent, *getattr(self.agent, "agents", ())]
+        recalls = any(getattr(member, source, None) for member in members for source in ("memory", "knowledge_sources"))
+        invocation.said, invocation.has_history = user_texts(given), recalls or has_earlier_turns(given)
+        return invocation
 
 
 def _guard_stream(invocation: Invocation, output: Any) -> Any:
@@ -104,7 +108,7 @@ def _request(agent: Any, given: Any) -> str | None:
     """A crew's tasks with the inputs filled in, a flow's inputs, or an agent's last user message."""
     inputs = given if isinstance(given, dict) else {}
     if not isinstance(agent, Crew):
-        return "\n".join(map(str, inputs.values())) or last_user_text(given)
+        return "\n".join(map(str, inputs.values())) or next(reversed(user_texts(given)), None)
     # An earlier kickoff has filled its own inputs into `description`.
     tasks = "\n".join(task._original_description or task.description for task in agent.tasks)
     with contextlib.suppress(KeyError, ValueError):

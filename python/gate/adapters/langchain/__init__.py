@@ -1,11 +1,13 @@
 """LangChain and LangGraph, which share their tools and their way of calling them."""
 
 from collections.abc import Iterator
+from functools import partial
 from types import FunctionType
 from typing import Any
 
 from langchain_core.runnables import Runnable, RunnableBinding
 from langchain_core.tools import BaseTool, tool
+from langchain_core.utils.function_calling import convert_to_openai_function
 from langsmith import tracing_context
 
 from gate._monitor import GateMonitor
@@ -27,7 +29,12 @@ def wrap(agent: Any, monitor: GateMonitor, tools: list[Any]) -> SecureAgent:
     for given in tools:
         if not isinstance(given, BaseTool) and getattr(given, "__name__", "") not in names:
             raise TypeError(f"tools= takes LangChain tools, not {type(given).__name__}; use @tool or @monitor.tool")
-    return SecureAgent(agent, monitor, cover(monitor, found, names, set(_hosted(parts)) - names))
+    inputs = {tool.name: partial(_input_schema, tool) for tool in found}
+    return SecureAgent(agent, monitor, cover(monitor, found, inputs, set(_hosted(parts)) - names))
+
+
+def _input_schema(tool: BaseTool) -> Any:
+    return convert_to_openai_function(tool).get("parameters", {})
 
 
 def _hosted(parts: list[Any]) -> Iterator[str]:

@@ -5,7 +5,7 @@ import functools
 from collections.abc import AsyncIterator, Generator, Iterator, Mapping
 from typing import Any
 
-from langchain_core.messages import HumanMessage, convert_to_messages
+from langchain_core.messages import BaseMessage, HumanMessage, convert_to_messages
 from langchain_core.runnables import Runnable, RunnableConfig, ensure_config
 
 from gate.adapters._invocation import Invocation
@@ -137,26 +137,36 @@ class SecureAgent(Wrapped, Runnable[Any, Any]):
     def _invocation(self, input: Any, config: RunnableConfig | None) -> Invocation:
         configurable = self._configurable(config)
         conversation = configurable.get("thread_id", configurable.get("session_id"))
-        return Invocation(
-            self.monitor, _request(input), None if conversation is None else str(conversation), self._coverage
+        messages = _messages(input)
+        said = [str(message.text) for message in messages if isinstance(message, HumanMessage)]
+        invocation = Invocation(
+            self.monitor,
+            said[-1] if said else None,
+            None if conversation is None else str(conversation),
+            self._coverage,
         )
+        is_kept_elsewhere = "session_id" in configurable or (
+            isinstance(input, Mapping) and bool(input.get("chat_history"))
+        )
+        invocation.said = said
+        invocation.has_history = is_kept_elsewhere or any(
+            message.type not in ("human", "system") for message in messages
+        )
+        return invocation
 
     def _configurable(self, config: RunnableConfig | None) -> dict[str, Any]:
         bound = getattr(self.agent, "config", None) or {}
         return {**bound.get("configurable", {}), **ensure_config(config).get("configurable", {})}
 
 
-def _request(input: Any) -> str | None:
-    """The user's words: the input itself, or its last human message."""
+def _messages(input: Any) -> list[BaseMessage]:
+    """Those in the input. Plain text is the user's."""
     if isinstance(input, Mapping):
         input = input.get("messages", input.get("input"))
     else:
         input = getattr(input, "messages", input)
-    for item in reversed(input if isinstance(input, list) else [input]):
-        try:
-            (message,) = convert_to_messages([item])
-        except (ValueError, NotImplementedError, KeyError):
-            continue
-        if isinstance(message, HumanMessage):
-            return message.text
-    return None
+    messages = []
+    for item in input if isinstance(input, list) else [input]:
+        with contextlib.suppress(ValueError, NotImplementedError, KeyError):
+            messages += convert_to_messages([item])
+    return messages

@@ -24,6 +24,7 @@ def prepare(
 ) -> Generator[RunnableConfig, StateSnapshot, Any]:
     """Yields each config whose state it needs, so that it serves sync and async callers. Returns the input to use."""
     snapshot = yield config
+    invocation.has_history |= bool(snapshot.values)
     ours, continues, queue = _ours(snapshot), input is None or isinstance(input, Command), monitor.approval_queue
     request_id = (yield from _paused_by(snapshot)) if queue else None
     if request_id and queue and not ours and queue.get_request(request_id) is None:

@@ -26,8 +26,9 @@ def wrap(agent: Any, monitor: GateMonitor, tools: list[Any]) -> SecureAgent:
     agents = instances(reachable(agent), Agent)
     found = [*tools, *(tool for agent in agents for tool in agent.tools)]
     local = [tool for tool in found if others.is_local(tool)]
-    names = [*map(others.name_of, local), *(others.handoff_name(to) for agent in agents for to in agent.handoffs)]
-    return SecureAgent(agent, monitor, cover(monitor, local, names, others.hosted(found)))
+    inputs = {others.name_of(tool): getattr(tool, "params_json_schema", {}).copy for tool in local}
+    inputs |= {others.handoff_name(target): dict for agent in agents for target in agent.handoffs}
+    return SecureAgent(agent, monitor, cover(monitor, local, inputs, others.hosted(found)))
 
 
 async def _through_runner(body: Body, args: dict[str, Any]) -> None:

@@ -10,7 +10,7 @@ from agents import Runner, RunResult, RunResultStreaming, RunState
 
 from gate._errors import ToolExecutionBlocked
 from gate._scope import entered
-from gate.adapters._arguments import last_user_text
+from gate.adapters._arguments import has_earlier_turns, user_texts
 from gate.adapters._deferrals import Deferrals
 from gate.adapters._invocation import Invocation
 from gate.adapters._wrapped import Wrapped
@@ -85,8 +85,15 @@ class SecureAgent(Wrapped):
         if pause and conversation is None:
             # A run without a conversation would keep nothing to resume.
             conversation = uuid.uuid4()
-        request = last_user_text(input._original_input if isinstance(input, RunState) else input)
-        invocation = Invocation(self.monitor, request, conversation, self._coverage)
+        said = user_texts(input._original_input if isinstance(input, RunState) else input)
+        invocation = Invocation(self.monitor, said[-1] if said else None, conversation, self._coverage)
+        kept_elsewhere = any(
+            options.get(key) is not None for key in ("session", "conversation_id", "previous_response_id")
+        )
+        invocation.said, invocation.has_history = (
+            said,
+            kept_elsewhere or isinstance(input, RunState) or has_earlier_turns(input),
+        )
         invocation.make_pauses = Deferrals if pause and not invocation.is_nested else None
         return invocation
 

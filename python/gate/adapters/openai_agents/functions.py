@@ -4,6 +4,7 @@ The SDK's guardrails see raw JSON and are set tool by tool. So the guard goes ar
 tool's timeout, validates the arguments itself, and hands the SDK the checked ones.
 """
 
+import asyncio
 import copy
 import inspect
 import json
@@ -67,7 +68,9 @@ def install() -> None:
             decided = context._gate_call = FunctionCall(scope, func_tool, context, call["tool_call"].arguments, True)
         except Exception:  # Dispatch meets the same error, and reports it as the tool's settings say.
             return None
-        verdict = decided.verdict = await decided._off_loop(decided._decide)
+        verdict = decided.verdict = (
+            await asyncio.to_thread(decided._decide) if decided.may_block() else decided._decide()
+        )
         if verdict.request_id and verdict._held:
             asking = copy.copy(func_tool)
             asking.needs_approval = True

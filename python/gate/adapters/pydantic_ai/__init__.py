@@ -25,10 +25,10 @@ def wrap(agent: Any, monitor: GateMonitor, tools: list[Any]) -> SecureAgent:
     parts = reachable(agent, tools)
     found = instances(parts, Tool)
     functions = instances(parts, FunctionSchema)
-    outputs = {id(function): function.name for function in functions}
-    names = (outputs | {id(tool.function_schema): tool.name for tool in found}).values()
+    names = {id(tool.function_schema): tool.name for tool in found}
+    inputs = {names.get(id(function), function.name): function.json_schema.copy for function in functions}
     marked = [*found, *functions]
-    return SecureAgent(agent, monitor, cover(monitor, marked, names, hosted(instances(parts, AbstractNativeTool))))
+    return SecureAgent(agent, monitor, cover(monitor, marked, inputs, hosted(instances(parts, AbstractNativeTool))))
 
 
 async def _through_agent(body: Body, args: dict[str, Any]) -> None:

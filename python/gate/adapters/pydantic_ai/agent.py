@@ -35,6 +35,7 @@ class SecureAgent(Wrapped, WrapperAgent[Any, Any]):
             and not invocation.is_nested
         ):
             invocation.make_pauses = Deferrals
+        invocation.has_history = bool(options.get("message_history") or options.get("conversation"))
         invocation.resumes = self._held_request(options.get("deferred_tool_results"))
         with invocation:
             async with invocation.active(), self.wrapped.iter(user_prompt, **options) as run:

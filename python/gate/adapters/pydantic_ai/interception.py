@@ -37,10 +37,12 @@ def install() -> None:
         call = _ModelCall(scope, manager, validated, options.get("wrap_validation_errors", True))
 
         async def body(args: dict[str, Any]) -> Any:
-            call.dispatched = dict(args)
+            # `replace` is slow, and only a rewrite makes the checked copy differ.
+            checked = validated if args == validated.validated_args else replace(validated, validated_args=args)
+            call.dispatched, checked.validated_args = dict(args), args
             token = _dispatch.set([call])
             try:
-                return await execute(manager, replace(validated, validated_args=args), **options)
+                return await execute(manager, checked, **options)
             finally:
                 _dispatch.reset(token)
 

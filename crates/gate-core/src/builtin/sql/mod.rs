@@ -105,6 +105,10 @@ impl super::Settings for Settings {
     const KEY: &str = "sql";
     const CLASS: &str = "SQLQueryContract";
 
+    fn only_reads(&self) -> bool {
+        self.statements.iter().all(|kind| matches!(kind, Kind::Select))
+    }
+
     fn on_fail(&self) -> OnFail {
         self.on_fail
     }

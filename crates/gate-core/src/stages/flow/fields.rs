@@ -1,0 +1,82 @@
+//! Finds fields in arguments and results, whatever form a result came in.
+
+use crate::value::{Map, Value};
+
+/// Stands for a map's keys at the end of a path.
+const KEYS: &str = "$keys";
+
+/// The data in a result: JSON or YAML text is parsed, and MCP content is unwrapped. An MCP error holds none.
+pub fn data(result: &Value) -> Value {
+    let is_block =
+        |item: &Value| item.get("type").and_then(Value::as_str) == Some("text") && item.get("text").is_some();
+    let flag =
+        |names: [&str; 2]| names.into_iter().find_map(|name| result.get(name)).filter(|value| **value != Value::Null);
+    match (result, result.get("content")) {
+        (Value::Text(text), _) => parsed(text).unwrap_or_else(|| result.clone()),
+        _ if flag(["isError", "is_error"]) == Some(&Value::Bool(true)) => Value::Null,
+        (_, Some(content @ Value::List(blocks))) if blocks.iter().all(|block| block.get("type").is_some()) => {
+            match flag(["structuredContent", "structured_content"]) {
+                Some(structured) => Value::List([structured.clone(), data(content)].into()),
+                None if blocks.iter().any(is_block) => data(content),
+                None => result.clone(),
+            }
+        }
+        (Value::List(blocks), _)
+            if blocks.first().is_some_and(|block| block.get("type").is_some()) && blocks.iter().any(is_block) =>
+        {
+            Value::List(blocks.iter().map(data).collect())
+        }
+        _ if is_block(result)
+            && matches!(result, Value::Map(block) if block.iter().all(|(key, _)| is_block_key(key))) =>
+        {
+            result.get("text").map(data).unwrap_or_default()
+        }
+        _ => result.clone(),
+    }
+}
+
+/// A record of the tool's own may have a `type` and a `text` too, and its text must not be read as fields.
+fn is_block_key(key: &str) -> bool {
+    matches!(key, "type" | "text" | "annotations" | "meta" | "_meta" | "id")
+}
+
+fn parsed(text: &str) -> Option<Value> {
+    let options = || serde_saphyr::options! { strict_booleans: true };
+    let value = serde_json::from_str(text).ok().or_else(|| serde_saphyr::from_str_with_options(text, options()).ok());
+    value.filter(|value| matches!(value, Value::List(_) | Value::Map(_)))
+}
+
+/// Gives `visit` each value at the path, with the record that holds it. Lists are passed through, and `*` is any key.
+pub fn select<S: AsRef<str>>(
+    value: &Value,
+    path: &[S],
+    record: Option<&Map>,
+    visit: &mut impl FnMut(&Value, Option<&Map>),
+) {
+    match (value, path.split_first()) {
+        (Value::List(items), _) => items.iter().for_each(|item| select(item, path, record, visit)),
+        (_, None) => visit(value, record),
+        (Value::Map(map), Some((step, rest))) => match step.as_ref() {
+            KEYS => map.iter().for_each(|(key, _)| visit(&Value::Text(key.clone()), record)),
+            "*" => map.iter().for_each(|(_, item)| select(item, rest, Some(map), visit)),
+            name => field(map, name).into_iter().for_each(|item| select(item, rest, Some(map), visit)),
+        },
+        _ => {}
+    }
+}
+
+/// Libraries rename fields such as `id` to `_id` or `id_`.
+pub fn field<'a>(map: &'a Map, name: &str) -> Option<&'a Value> {
+    map.get(name).or_else(|| map.iter().find(|(key, _)| key.trim_matches('_') == name).map(|(_, value)| value))
+}
+
+/// The name of the innermost field whose text `holds`.
+pub fn find<'a>(value: &'a Value, name: &'a str, holds: &impl Fn(&str) -> bool) -> Option<&'a str> {
+    match value {
+        Value::List(items) => items.iter().find_map(|item| find(item, name, holds)),
+        Value::Map(map) => {
+            map.iter().find_map(|(key, item)| if holds(key) { Some(name) } else { find(item, key, holds) })
+        }
+        _ => super::text::scalar(value).filter(|text| holds(text)).map(|_| name),
+    }
+}

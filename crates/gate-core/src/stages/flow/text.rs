@@ -1,0 +1,173 @@
+//! Compares values with one another and with what a user wrote.
+
+use std::borrow::Cow;
+use std::sync::LazyLock;
+
+use regex::Regex;
+
+use crate::value::Value;
+
+/// The kind of URLs. A trusted field of this kind vouches for the links in its text.
+pub const LINK: &str = "link";
+/// The kind of composed text, such as a title. Each word needs provenance, and a trusted field vouches for each of its own.
+pub const WORDS: &str = "words";
+
+/// With a scheme, with `www.`, or a bare host under a domain that is no common file ending.
+const LINKS: &str = r#"(?xi)
+    (?: [a-z][a-z0-9+]{1,15}:// | (?-u:\b)www\. ) [^\s<>"'`\])}]+
+  | (?: [\w.%+-]+@ )? (?: [\w-]+\. )+
+    (?: (?: com|net|org|edu|gov|info|biz|io|ai|co|me|ly|app|dev|xyz|top|site|online|link|click|shop|cloud|tk|ru|cn|de|uk|fr|us|eu|ca|br|jp )
+        (?-u:\b) (?: [/?\#:][^\s<>"'`\])}]* )?
+      | [a-z]{2,24} / [^\s<>"'`\])}]+ )"#;
+
+/// A scalar as text. Null, booleans and empty text carry no choice of target, and give nothing.
+pub fn scalar(value: &Value) -> Option<Cow<'_, str>> {
+    match value {
+        Value::Text(text) => Some(text.trim().into()).filter(|text: &Cow<str>| !text.is_empty()),
+        Value::Number(number) => {
+            Some(number.as_i64().map_or_else(|| number.to_string(), |whole| whole.to_string()).into())
+        }
+        Value::Bytes(bytes) => Some(String::from_utf8_lossy(bytes)),
+        Value::Opaque(_) => Some(value.kind().into()),
+        _ => None,
+    }
+}
+
+/// Gives `visit` each scalar inside the value.
+pub fn scalars<'a>(value: &'a Value, visit: &mut impl FnMut(Cow<'a, str>)) {
+    match value {
+        Value::List(items) => items.iter().for_each(|item| scalars(item, visit)),
+        Value::Map(map) => map.iter().for_each(|(_, item)| scalars(item, visit)),
+        _ => scalar(value).into_iter().for_each(visit),
+    }
+}
+
+/// Without case or repeated spaces. A link also loses its web scheme and its last slash.
+pub fn normal(kind: &str, text: &str) -> String {
+    let mut normal = String::with_capacity(text.len());
+    for word in text.split_whitespace() {
+        normal.extend([if normal.is_empty() { "" } else { " " }, word]);
+    }
+    // Only ASCII is folded across scripts' look-alikes: the Kelvin sign must not become a `k`.
+    normal = if normal.is_ascii() {
+        normal.make_ascii_lowercase();
+        normal
+    } else {
+        normal
+            .chars()
+            .map(|c| c.to_lowercase().next().filter(|lower| lower.is_ascii() == c.is_ascii()).unwrap_or(c))
+            .collect()
+    };
+    match normal.strip_prefix("https://").or_else(|| normal.strip_prefix("http://")) {
+        Some(rest) => rest.trim_end_matches('/').to_owned(),
+        None if kind == LINK => normal.trim_end_matches('/').to_owned(),
+        None => normal,
+    }
+}
+
+pub fn links(text: &str) -> impl Iterator<Item = &str> {
+    links_and_addresses(text)
+        .filter(|found| found.contains("://") || !found.split('/').next().unwrap_or_default().contains('@'))
+}
+
+pub fn links_and_addresses(text: &str) -> impl Iterator<Item = &str> {
+    #[expect(clippy::unwrap_used, reason = "the pattern is a constant, and tests use it")]
+    static PATTERN: LazyLock<Regex> = LazyLock::new(|| Regex::new(LINKS).unwrap());
+    let found = text.contains(['.', ':']).then(|| PATTERN.find_iter(text)).into_iter().flatten();
+    found.map(|link| link.as_str().trim_end_matches(['.', ',', ';', ':', '!', '?']))
+}
+
+pub fn words(text: &str) -> impl Iterator<Item = &str> {
+    let pieces = text.split(|c: char| !c.is_alphanumeric()).flat_map(|run| run.split_inclusive(is_unspaced));
+    pieces.filter(|word| !word.is_empty())
+}
+
+/// The addresses of `Ann <ann@example.com>, bob@example.com`, or else the text itself.
+pub fn addresses(text: &str) -> Vec<&str> {
+    fn address(piece: &str) -> Option<&str> {
+        let inner = piece.strip_suffix('>').and_then(|rest| Some(rest.split_once('<')?.1)).unwrap_or(piece);
+        (piece.matches('@').count() == 1 && inner.contains('@')).then_some(inner)
+    }
+    let pieces = text.split([',', ';']).map(str::trim).filter(|piece| !piece.is_empty());
+    pieces.map(address).collect::<Option<Vec<_>>>().filter(|found| !found.is_empty()).unwrap_or_else(|| vec![text])
+}
+
+/// The host of a normalised link or address.
+pub fn host(value: &str) -> Option<&str> {
+    let authority = value.split(['/', '?', '#']).next()?;
+    let host = if authority == value { value.split_once('@').map_or(value, |(_, host)| host) } else { authority };
+    let host = host
+        .split_once(':')
+        .filter(|(_, port)| port.bytes().all(|byte| byte.is_ascii_digit()))
+        .map_or(host, |(host, _)| host);
+    (host.contains('.') && host.chars().all(|c| c.is_alphanumeric() || matches!(c, '.' | '-'))).then_some(host)
+}
+
+/// Whether the user's text holds the value as a whole: `17` is not in `170`, nor `example.com` in `ann@example.com`.
+/// Both are normalised.
+pub fn mentions(said: &str, value: &str) -> bool {
+    let is_whole = |(start, _): (usize, &str)| {
+        let (before, after) =
+            (said.get(..start).unwrap_or_default(), said.get(start + value.len()..).unwrap_or_default());
+        let before = before.strip_suffix("https://").or_else(|| before.strip_suffix("http://")).unwrap_or(before);
+        let after = after.strip_prefix("'s").or_else(|| after.strip_prefix("\u{2019}s")).unwrap_or(after);
+        let splits_number = |digit: Option<char>, mut rest: std::str::Chars| {
+            digit.is_some_and(|c| c.is_ascii_digit())
+                && rest.next() == Some(',')
+                && rest.take(3).filter(char::is_ascii_digit).count() == 3
+        };
+        let in_number = splits_number(value.chars().last(), after.chars())
+            || (before.strip_suffix(',').is_some_and(|rest| {
+                splits_number(rest.chars().last(), said.get(rest.len()..).unwrap_or_default().chars())
+            }));
+        !in_number && ends_token(before.chars().rev(), "#$€£¥@") && ends_token(after.chars(), ".:!?/%")
+    };
+    !value.is_empty() && (said.match_indices(value).any(is_whole) || mentions_number(said, value))
+}
+
+/// Whether a word of the text starts with the stem.
+pub fn has_stem(said: &str, stem: &str) -> bool {
+    let starts_word = |start| {
+        said.get(..start)
+            .and_then(|before| before.chars().last())
+            .is_none_or(|c| !c.is_alphanumeric() || is_unspaced(c))
+    };
+    said.match_indices(stem).any(|(start, _)| starts_word(start))
+}
+
+/// `outward` leads away from a match. Only quotes and `punctuation` may come before the next separator.
+fn ends_token(mut outward: impl Iterator<Item = char>, punctuation: &str) -> bool {
+    let is_edge = |c: &char| punctuation.contains(*c) || "'\"`*‘’“”«»".contains(*c);
+    outward.find(|c| !is_edge(c)).is_none_or(|c| c.is_whitespace() || ",;()[]{}<>—".contains(c) || is_unspaced(c))
+}
+
+/// Amounts such as `1,200.00` for 1200, and account numbers written in groups.
+fn mentions_number(said: &str, value: &str) -> bool {
+    const SHORTEST_ACCOUNT: usize = 12;
+    let tokens = || said.split(' ').map(|token| token.trim_matches(|c: char| ".,;:!?()$€£¥'\"".contains(c)));
+    if !value.contains(|c: char| c.is_ascii_digit()) {
+        return false;
+    }
+    let plain = |number: &str| {
+        let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
+        let is_grouped = whole.split(',').skip(1).all(|group| group.len() == 3);
+        let is_number = is_grouped && number.bytes().all(|byte| byte.is_ascii_digit() || matches!(byte, b'.' | b','));
+        is_number.then(|| (whole.replace(',', ""), fraction.trim_end_matches('0').to_owned()))
+    };
+    if plain(value).is_some_and(|value| tokens().any(|token| plain(token).as_ref() == Some(&value))) {
+        return true;
+    }
+    let groups: Vec<_> = if value.len() < SHORTEST_ACCOUNT { Vec::new() } else { tokens().collect() };
+    (0..groups.len()).any(|first| {
+        let mut rests = groups.iter().skip(first).scan(value, |rest, group| {
+            *rest = rest.strip_prefix(group).filter(|_| (1..=4).contains(&group.len()))?;
+            Some(*rest)
+        });
+        rests.any(str::is_empty)
+    })
+}
+
+/// Scripts that put no space between words, with their punctuation.
+fn is_unspaced(c: char) -> bool {
+    matches!(c, '\u{e00}'..='\u{eff}' | '\u{3000}'..='\u{30ff}' | '\u{3400}'..='\u{9fff}' | '\u{ac00}'..='\u{d7af}' | '\u{ff01}'..='\u{ff1f}')
+}
