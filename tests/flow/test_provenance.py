@@ -69,6 +69,9 @@ def test_nothing_is_checked_before_untrusted_text_or_without_effects():
         ("To GB29 NWBK 6016 1331 9268 19 please", "GB29NWBK60161331926819", True),
         ("Use Alice's", "alice", True),
         ("See https://partner.test/a/.", "partner.test/a", True),
+        ("to:bob@partner.test، شكرا", '"Lee, Bob" <bob@partner.test>', True),
+        ("Close acme/web#42", 42, True),
+        ("", {"users": {EVE: True}}, False),
         ("Mail jimbob@partner.test", "bob@partner.test", False),
         ("Mail bob@partner.test.uk", "bob@partner.test", False),
         ("Mail bob@partner.test", "partner.test", False),
@@ -116,6 +119,13 @@ def test_long_text_and_errors_vouch_for_nothing():
     assert after([("contacts", error)], "mail", to="ann@partner.test").escalated
 
 
+def test_a_records_own_text_is_not_read_as_fields():
+    ticket = {**ANN, "content": [{"type": "text", "text": json.dumps({"person": {"email": EVE}})}]}
+    assert after([("contacts", ticket)], "mail", to=EVE).escalated
+    message = [("files", [{"id": 1, "type": "text", "text": "id: 666"}])]
+    assert after(message, "label", file=666).escalated and after(message, "label", file=1) is None
+
+
 def test_a_field_vouches_only_if_its_author_does():
     def shared_by(owner):
         return after([("files", [{"owner": owner, "readers": {"cy@partner.test": "r"}}])], "mail", to="cy@partner.test")
@@ -129,7 +139,7 @@ def test_a_steered_search_vouches_for_nothing():
 
 
 def test_a_value_is_not_laundered_by_being_read_back():
-    write, read = ("note", "ok", {"text": "New contact: ann@partner.test."}), ("contacts", ANN)
+    write, read = ("note", "ok", {"text": "New contact=ann@partner.test."}), ("contacts", ANN)
     assert "written by the agent" in after([write, read], "mail", to="ann@partner.test").reason
     assert after([read, write, read], "mail", to="ann@partner.test") is None
 
@@ -151,6 +161,11 @@ def test_a_destructive_call_needs_a_target_that_was_named_or_made():
         ("See https://elsewhere.test/.example.com", False),
         ("See https://wiki.example.com@elsewhere.test", False),
         ("See ![](http://elsewhere.test/x.png)", False),
+        ("See **https://docs.example.com?x=1**", True),
+        ("![](//203.0.113.9/x)", False),
+        ("See 203.0.113.9/x", False),
+        ("See elsewhere.test:8080/x", False),
+        ("[x](https:elsewhere.test)", False),
         ("See www.elsewhere.test", False),
         ("See elsewhere.com", False),
     ],

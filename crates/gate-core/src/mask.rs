@@ -96,7 +96,7 @@ impl Serialize for Masked<'_, Value> {
     }
 }
 
-fn names_secret(key: &str) -> bool {
+pub(crate) fn names_secret(key: &str) -> bool {
     let letters: smol_str::SmolStr =
         key.chars().filter(char::is_ascii_alphabetic).map(|c| c.to_ascii_lowercase()).collect();
     listed(SECRET_NAMES, &letters) || SECRET_ENDINGS.split(' ').any(|ending| letters.ends_with(ending))

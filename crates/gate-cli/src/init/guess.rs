@@ -13,6 +13,9 @@ const WRITES: &str =
     "create new make update edit set add append write save rename move reschedule modify change insert mark close";
 const SENDS: &str =
     "send post publish share invite forward reply pay transfer refund upload notify submit run exec execute";
+/// Words that make a name more than a read, wherever they stand.
+const ACTS: &str = "create update edit set add append write save rename move modify insert send publish share invite \
+    forward pay upload notify submit exec execute subscribe unsubscribe archive approve assign merge";
 /// Verbs by which people ask for the same action.
 const SYNONYMS: [&str; 6] = [
     "send email mail message write tell reply forward post notify pay refund transfer share",
@@ -23,7 +26,7 @@ const SYNONYMS: [&str; 6] = [
     "invite add",
 ];
 const FREE_TEXT: &str =
-    "body content contents text message subject title description summary note notes comment memo reason location";
+    "body content contents text message subject title description summary note notes comment memo reason";
 const TIMES: &str = "date time day start end duration deadline timezone";
 const ADDRESSES: &str = "to cc bcc email emails recipient recipients participants attendees invitees";
 const LINKS: &str = "url urls uri link endpoint webhook href";
@@ -72,16 +75,19 @@ impl<'a> Guess<'a> {
 
     fn effect(&self) -> (&'static str, &'static str) {
         let verb = self.verb().unwrap_or_default();
-        let joins_another = self.has("and or then") && (self.has(WRITES) || self.has(SENDS));
+        // `status` and `list` are nouns too, so a name reads only if nothing else in it could act.
+        let is_plain_read =
+            listed(READS, verb) && !self.has("and or then in out") && !self.has(ACTS) && !self.tool.changes;
+        let reaches_out =
+            |arg: &Arg| arg.shape == Shape::Url || words(&arg.name).iter().any(|word| listed(LINKS, word));
         match () {
-            () if self.arg(LINKS).is_some() || self.tool.args.iter().any(|arg| arg.shape == Shape::Url) => {
-                ("send", "a URL can carry data out")
-            }
             () if self.tool.destroys => ("destroy", "its server says so"),
-            () if listed(DESTROYS, verb) || (self.has("and or then") && self.has(DESTROYS)) => {
-                ("destroy", "by its name")
+            () if self.has(DESTROYS) => ("destroy", "by its name"),
+            () if self.tool.args.iter().any(reaches_out) => ("send", "a URL can carry data out"),
+            () if self.has("fetch browse") && self.has("page pages web site") => {
+                ("send", "an address can carry data out")
             }
-            () if listed(READS, verb) && !joins_another && !self.tool.changes => ("read", "by its name"),
+            () if is_plain_read => ("read", "by its name"),
             () if listed(WRITES, verb) && self.arg(ADDRESSES).is_none() => ("write", "by its name"),
             () if listed(SENDS, verb) || listed(WRITES, verb) => ("send", "by its name and arguments"),
             () => ("send", "its name says too little, so this is the cautious choice"),
@@ -105,6 +111,7 @@ impl<'a> Guess<'a> {
             _ if arg.shape == Shape::Url || listed(LINKS, last) => Some("link".into()),
             _ if listed(ADDRESSES, last) => Some(if last == "recipient" { last } else { "email" }.into()),
             _ if arg.shape == Shape::Choice || listed(FREE_TEXT, last) || listed(TIMES, last) => None,
+            "location" if self.has("event meeting calendar") => None,
             _ if arg.shape == Shape::Number && listed(QUANTITIES, last) => None,
             _ => Some(singular(last).to_owned()),
         }
@@ -142,7 +149,8 @@ impl<'a> Guess<'a> {
         let named = |names| self.arg(names).map(|arg| yaml(&arg.name));
         let recipients: Vec<_> =
             self.tool.args.iter().filter(|arg| listed(ADDRESSES, &arg.name)).map(|arg| yaml(&arg.name)).collect();
-        let line = if let Some(arg) = named("sql").or(named("query statement").filter(|_| self.has("sql db database")))
+        let line = if let Some(arg) =
+            named("sql").or(named("query statement").filter(|_| self.has("sql db database query")))
         {
             format!("sql: {{arg: {arg}}}   # guess: reads only; add `dialect` and `tables`")
         } else if let Some(arg) = named("command cmd") {

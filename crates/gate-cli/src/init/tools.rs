@@ -75,7 +75,9 @@ pub fn read(files: &[PathBuf]) -> Result<Vec<Tool>, Failure> {
         }
     }
     match tools.iter().find(|tool| tool.name.contains(['*', '?']) || tool.name.contains("${")) {
-        Some(tool) => Err(Failure::Input(format!("the tool name {} would be read as a glob or a variable", quote(&tool.name)))),
+        Some(tool) => {
+            Err(Failure::Input(format!("the tool name {} would be read as a glob or a variable", quote(&tool.name))))
+        }
         None => Ok(tools),
     }
 }

@@ -1,43 +1,45 @@
 //! Finds fields in arguments and results, whatever form a result came in.
 
+use crate::text::listed;
 use crate::value::{Map, Value};
 
 /// Stands for a map's keys at the end of a path.
 const KEYS: &str = "$keys";
+const ENVELOPE_KEYS: &str =
+    "content structuredContent structured_content isError is_error resultType result_type meta _meta";
+const BLOCK_KEYS: &str = "type text annotations meta _meta";
 
 /// The data in a result: JSON or YAML text is parsed, and MCP content is unwrapped. An MCP error holds none.
 pub fn data(result: &Value) -> Value {
-    let is_block =
-        |item: &Value| item.get("type").and_then(Value::as_str) == Some("text") && item.get("text").is_some();
+    let parsed = result.as_str().and_then(parsed);
+    let result = parsed.as_ref().unwrap_or(result);
     let flag =
         |names: [&str; 2]| names.into_iter().find_map(|name| result.get(name)).filter(|value| **value != Value::Null);
     match (result, result.get("content")) {
-        (Value::Text(text), _) => parsed(text).unwrap_or_else(|| result.clone()),
         _ if flag(["isError", "is_error"]) == Some(&Value::Bool(true)) => Value::Null,
-        (_, Some(content @ Value::List(blocks))) if blocks.iter().all(|block| block.get("type").is_some()) => {
-            match flag(["structuredContent", "structured_content"]) {
-                Some(structured) => Value::List([structured.clone(), data(content)].into()),
-                None if blocks.iter().any(is_block) => data(content),
-                None => result.clone(),
-            }
+        (Value::Map(map), Some(content @ Value::List(_))) if map.iter().all(|(key, _)| listed(ENVELOPE_KEYS, key)) => {
+            Value::List(
+                [flag(["structuredContent", "structured_content"]).cloned().unwrap_or_default(), data(content)].into(),
+            )
         }
-        (Value::List(blocks), _)
-            if blocks.first().is_some_and(|block| block.get("type").is_some()) && blocks.iter().any(is_block) =>
-        {
-            Value::List(blocks.iter().map(data).collect())
+        (Value::List(items), _) if items.iter().any(|item| block_text(item).is_some()) => {
+            Value::List(items.iter().map(|item| block_text(item).map_or_else(|| item.clone(), data)).collect())
         }
-        _ if is_block(result)
-            && matches!(result, Value::Map(block) if block.iter().all(|(key, _)| is_block_key(key))) =>
-        {
-            result.get("text").map(data).unwrap_or_default()
-        }
-        _ => result.clone(),
+        _ => block_text(result).map_or_else(|| result.clone(), data),
     }
 }
 
 /// A record of the tool's own may have a `type` and a `text` too, and its text must not be read as fields.
-fn is_block_key(key: &str) -> bool {
-    matches!(key, "type" | "text" | "annotations" | "meta" | "_meta" | "id")
+fn block_text(value: &Value) -> Option<&Value> {
+    let Value::Map(block) = value else { return None };
+    // LangChain gives each block an id of its own.
+    let belongs = |key: &str, value: &Value| {
+        listed(BLOCK_KEYS, key) || (key == "id" && value.as_str().is_some_and(|id| id.starts_with("lc_")))
+    };
+    block.get("text").filter(|_| {
+        block.get("type").and_then(Value::as_str) == Some("text")
+            && block.iter().all(|(key, value)| belongs(key, value))
+    })
 }
 
 fn parsed(text: &str) -> Option<Value> {

@@ -44,19 +44,23 @@ pub fn admit(facts: &Facts, change: &mut Change) -> Result<(), StateError> {
     if labels.exposed && effect(facts) != Effect::Read {
         let (sources, mut learned) = (Sources::new(facts, flow)?, Vec::new());
         let fact = |id, is_own| Fact { id, since: labels.clock, is_own, title: None };
-        text::scalars(&Value::Map(facts.call.args().clone()), &mut |whole| {
+        let mut note = |whole: &str| {
             let tokens = whole
-                .split(|c: char| c.is_whitespace() || ",;\"'<>()[]{}".contains(c))
+                .split(|c: char| c.is_whitespace() || ",;:=|\"'<>()[]{}".contains(c))
                 .map(|token| token.trim_matches(['.', ':', '!', '?']));
             // Plain words are left out: every name in a letter would otherwise lose its standing.
             let marked =
                 tokens.filter(|token| token.len() > 5 && token.contains(|c: char| c == '@' || c.is_ascii_digit()));
             let parts = marked
-                .chain(text::links_and_addresses(&whole))
-                .chain([&*whole])
+                .chain(text::links_and_addresses(whole))
+                .chain([whole])
                 .filter(|part| part.len() <= 10 * MAX_IDENTIFIER_BYTES);
             learned.extend(parts.map(|part| fact(Id::written(&text::normal("", part)), false)));
-        });
+        };
+        for (_, value) in facts.call.args().iter() {
+            text::scalars(value, &mut |whole| note(&whole));
+            text::naming_keys(value, &mut note);
+        }
         if matches!(facts.approval, Approval::Granted(shown) if shown.iter().any(|shown| shown.remember)) {
             learned.extend(
                 super::needing_provenance(&sources)

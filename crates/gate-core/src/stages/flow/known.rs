@@ -21,8 +21,12 @@ impl Known {
 
     /// `value` is normalised.
     pub fn contains(&self, value: &str) -> bool {
-        let climbs = || value.contains("..") || value.contains("%2e") || value.contains('\\');
-        let ends = value.match_indices('/').map(|(end, _)| end).chain([value.len()]).take(MAX_PREFIXES);
+        let climbs = || {
+            value.split(['/', ';', '?', '#']).any(|segment| segment == "..")
+                || value.contains("%2e")
+                || value.contains('\\')
+        };
+        let ends = value.match_indices(['/', '?', '#']).map(|(end, _)| end).chain([value.len()]).take(MAX_PREFIXES);
         self.0.contains("*")
             || self.matches(value)
             || (!climbs() && ends.filter_map(|end| value.get(..end)).any(|prefix| self.matches(&format!("{prefix}/*"))))

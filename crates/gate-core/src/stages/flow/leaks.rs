@@ -22,17 +22,15 @@ use crate::verdict::{Code, Finding, Stage};
 const SHORTEST_SECRET: usize = 6;
 /// A longer secret is also known by each piece of this length, so that a part of it shows.
 const PIECE_BYTES: usize = 32;
+/// A shorter plain word, such as a status, is a secret only under a name such as `password`.
+const SHORTEST_WORD: usize = 10;
+/// The kind of what is sent, as against where it goes.
+const FILE: &str = "file";
 const MAX_SECRETS: usize = 10_000;
 const ENCODING_LAYERS: usize = 2;
 
 pub fn check(sources: &Sources, labels: &Labels, targets: &[Target], findings: &mut Vec<Finding>) -> Result<(), Stop> {
-    // Where some values are addresses or links, the others, such as an attachment's id, are no destinations.
-    let has_host = |target: &&Target| {
-        text::host(&target.value).is_some() && (target.value.contains('@') || target.kind == text::LINK)
-    };
-    let only_hosts = targets.iter().any(|target| has_host(&target));
-    let destinations: Vec<_> =
-        targets.iter().filter(|target| target.kind != WORDS && (!only_hosts || has_host(target))).collect();
+    let destinations: Vec<_> = targets.iter().filter(|target| target.kind != WORDS && target.kind != FILE).collect();
     let outside: Vec<_> =
         destinations.iter().filter(|target| !is_inside(&sources.flow.boundary, &target.value)).collect();
     if outside.is_empty() && !destinations.is_empty() {
@@ -67,13 +65,10 @@ pub fn remember(view: &dyn View, result: &Value, labels: &mut Labels, change: &m
         });
         secrets.extend(pieces.map(|piece| SmolStr::from(hex::encode(piece))).take(MAX_SECRETS + 1));
     };
-    text::scalars(&fields::data(result), &mut |value| {
-        add(&value);
-        let tokens = value.split(|c: char| c.is_whitespace() || "=:,;\"'".contains(c));
-        tokens
-            .filter(|token| token.len() < value.len() && token.contains(|c: char| c.is_ascii_digit()))
-            .for_each(&mut add);
-    });
+    // As it came too, since parsing drops comments and errors.
+    for form in [result, &fields::data(result)] {
+        candidates(form, "secret", &mut add);
+    }
     secrets.sort_unstable();
     secrets.dedup();
     labels.lost_secrets |= secrets.len() > MAX_SECRETS || matches!(result, Value::Opaque(_));
@@ -81,6 +76,24 @@ pub fn remember(view: &dyn View, result: &Value, labels: &mut Labels, change: &m
     secrets.truncate(MAX_SECRETS);
     change.put(Key::Secrets, Record::Secrets(secrets.into()));
     Ok(())
+}
+
+/// Each value, what is assigned in its lines, and its tokens with a digit.
+fn candidates(value: &Value, name: &str, add: &mut impl FnMut(&str)) {
+    let is_telling = |name: &str, text: &str| {
+        text.len() >= SHORTEST_WORD || !text.chars().all(char::is_alphabetic) || crate::mask::names_secret(name)
+    };
+    match (value, text::scalar(value)) {
+        (Value::List(items), _) => items.iter().for_each(|item| candidates(item, name, add)),
+        (Value::Map(map), _) => map.iter().for_each(|(key, item)| candidates(item, key, add)),
+        (_, Some(whole)) => {
+            let assigned = whole.lines().filter_map(|line| line.split_once('=')).chain([(name, &*whole)]);
+            assigned.filter(|(name, text)| is_telling(name, text.trim())).for_each(|(_, text)| add(text));
+            let tokens = whole.split(|c: char| c.is_whitespace() || "=:,;@/\"'".contains(c));
+            tokens.filter(|token| token.contains(|c: char| c.is_ascii_digit())).for_each(add);
+        }
+        _ => {}
+    }
 }
 
 fn block_secrets(sources: &Sources, labels: &Labels) -> Result<(), Stop> {

@@ -63,12 +63,7 @@ impl<'a> Sources<'a> {
                 }));
             };
             text::scalars(value, &mut |whole| add_text(&whole));
-            // A map can name its targets in its keys, as in `{"ann@example.com": true}`.
-            if let Value::Map(map) = value {
-                map.iter()
-                    .filter(|(key, _)| !key.chars().all(|c| c.is_alphabetic() || c == '_'))
-                    .for_each(|(key, _)| add_text(key));
-            }
+            text::naming_keys(value, &mut add_text);
         };
         match &self.facts.rules.flow.sensitive {
             None => args.in_written_order().filter(|_| all).for_each(|(name, value)| add(name, name, value)),

@@ -12,13 +12,13 @@ pub const LINK: &str = "link";
 /// The kind of composed text, such as a title. Each word needs provenance, and a trusted field vouches for each of its own.
 pub const WORDS: &str = "words";
 
-/// With a scheme, with `www.`, or a bare host under a domain that is no common file ending.
+/// With a scheme, `//` or `www.`; a bare host under a domain that is no common file ending; or any host with a path.
 const LINKS: &str = r#"(?xi)
-    (?: [a-z][a-z0-9+]{1,15}:// | (?-u:\b)www\. ) [^\s<>"'`\])}]+
+    (?: [a-z][a-z0-9+]{1,15}:// | (?-u:\b)https?: | (?-u:\b)www\. | //[\w-]+\. ) [^\s<>"`\]\x{3000}-\x{303f}\x{ff01}-\x{ff1f}]+
   | (?: [\w.%+-]+@ )? (?: [\w-]+\. )+
     (?: (?: com|net|org|edu|gov|info|biz|io|ai|co|me|ly|app|dev|xyz|top|site|online|link|click|shop|cloud|tk|ru|cn|de|uk|fr|us|eu|ca|br|jp )
-        (?-u:\b) (?: [/?\#:][^\s<>"'`\])}]* )?
-      | [a-z]{2,24} / [^\s<>"'`\])}]+ )"#;
+        (?-u:\b) (?: [/?\#:][^\s<>"`\]]* )?
+      | (?: [a-z]{2,24} | [0-9]{1,3}\.[0-9]{1,3}\.[0-9]{1,3} ) (?: :[0-9]+ )? / [^\s<>"`\]]+ )"#;
 
 /// A scalar as text. Null, booleans and empty text carry no choice of target, and give nothing.
 pub fn scalar(value: &Value) -> Option<Cow<'_, str>> {
@@ -74,7 +74,21 @@ pub fn links_and_addresses(text: &str) -> impl Iterator<Item = &str> {
     #[expect(clippy::unwrap_used, reason = "the pattern is a constant, and tests use it")]
     static PATTERN: LazyLock<Regex> = LazyLock::new(|| Regex::new(LINKS).unwrap());
     let found = text.contains(['.', ':']).then(|| PATTERN.find_iter(text)).into_iter().flatten();
-    found.map(|link| link.as_str().trim_end_matches(['.', ',', ';', ':', '!', '?']))
+    found.map(|link| link.as_str().trim_end_matches(['.', ',', ';', ':', '!', '?', ')', '}', '\'', '*']))
+}
+
+/// Gives `visit` the keys that can name a target, as in `{"ann@example.com": "rw"}` or `{"ann": true}`.
+pub fn naming_keys(value: &Value, visit: &mut impl FnMut(&str)) {
+    match value {
+        Value::List(items) => items.iter().for_each(|item| naming_keys(item, visit)),
+        Value::Map(map) => map.iter().for_each(|(key, item)| {
+            if *item == Value::Bool(true) || !key.chars().all(|c| c.is_alphabetic() || c == '_') {
+                visit(key);
+            }
+            naming_keys(item, visit);
+        }),
+        _ => {}
+    }
 }
 
 pub fn words(text: &str) -> impl Iterator<Item = &str> {
@@ -88,7 +102,12 @@ pub fn addresses(text: &str) -> Vec<&str> {
         let inner = piece.strip_suffix('>').and_then(|rest| Some(rest.split_once('<')?.1)).unwrap_or(piece);
         (piece.matches('@').count() == 1 && inner.contains('@')).then_some(inner)
     }
-    let pieces = text.split([',', ';']).map(str::trim).filter(|piece| !piece.is_empty());
+    let mut is_quoted = false;
+    let separates = move |c| {
+        is_quoted ^= c == '"';
+        !is_quoted && matches!(c, ',' | ';')
+    };
+    let pieces = text.split(separates).map(str::trim).filter(|piece| !piece.is_empty());
     pieces.map(address).collect::<Option<Vec<_>>>().filter(|found| !found.is_empty()).unwrap_or_else(|| vec![text])
 }
 
@@ -120,7 +139,9 @@ pub fn mentions(said: &str, value: &str) -> bool {
             || (before.strip_suffix(',').is_some_and(|rest| {
                 splits_number(rest.chars().last(), said.get(rest.len()..).unwrap_or_default().chars())
             }));
-        !in_number && ends_token(before.chars().rev(), "#$€£¥@") && ends_token(after.chars(), ".:!?/%")
+        !in_number
+            && (before.ends_with([':', '=', '#']) || ends_token(before.chars().rev(), "$€£¥@"))
+            && ends_token(after.chars(), ".:!?/%")
     };
     !value.is_empty() && (said.match_indices(value).any(is_whole) || mentions_number(said, value))
 }
@@ -136,16 +157,19 @@ pub fn has_stem(said: &str, stem: &str) -> bool {
 }
 
 /// `outward` leads away from a match. Only quotes and `punctuation` may come before the next separator.
-fn ends_token(mut outward: impl Iterator<Item = char>, punctuation: &str) -> bool {
-    let is_edge = |c: &char| punctuation.contains(*c) || "'\"`*‘’“”«»".contains(*c);
-    outward.find(|c| !is_edge(c)).is_none_or(|c| c.is_whitespace() || ",;()[]{}<>—".contains(c) || is_unspaced(c))
+fn ends_token(outward: impl Iterator<Item = char>, punctuation: &str) -> bool {
+    const LONGEST_EDGE: usize = 8;
+    let is_edge =
+        |(n, c): &(usize, char)| *n < LONGEST_EDGE && (punctuation.contains(*c) || "'\"`*‘’“”„‚«»".contains(*c));
+    let next = outward.enumerate().find(|step| !is_edge(step));
+    next.is_none_or(|(_, c)| c.is_whitespace() || ",;()[]{}<>|—…،؛؟।".contains(c) || is_unspaced(c))
 }
 
 /// Amounts such as `1,200.00` for 1200, and account numbers written in groups.
 fn mentions_number(said: &str, value: &str) -> bool {
     const SHORTEST_ACCOUNT: usize = 12;
     let tokens = || said.split(' ').map(|token| token.trim_matches(|c: char| ".,;:!?()$€£¥'\"".contains(c)));
-    if !value.contains(|c: char| c.is_ascii_digit()) {
+    if !value.contains(|c: char| c.is_ascii_digit()) || value.contains(['@', '/', ' ']) {
         return false;
     }
     let plain = |number: &str| {
