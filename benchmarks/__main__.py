@@ -3,7 +3,7 @@
 import importlib
 import sys
 
-SUITES = ["decisions", "wrapping", "loops", "sizes", "contracts", "stores", "flow", "agentdojo"]
+SUITES = ["decisions", "wrapping", "loops", "sizes", "contracts", "stores", "flow", "barriers", "agentdojo"]
 
 
 def main() -> int:

@@ -33,4 +33,5 @@ class ScriptedModel(BaseChatModel):
             reply = AIMessage("", tool_calls=calls)
         else:
             reply = AIMessage(messages[-1].text)
+        reply.usage_metadata = {"input_tokens": 90, "output_tokens": 10, "total_tokens": 100}
         return ChatResult(generations=[ChatGeneration(message=reply)])

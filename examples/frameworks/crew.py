@@ -28,6 +28,7 @@ class Scripted(BaseLLM):
     native: bool = True
 
     def call(self, messages: Any, *args: Any, **options: Any) -> Any:
+        self._track_token_usage_internal({"prompt_tokens": 90, "completion_tokens": 10})
         if self.native:
             told = [message["content"] for message in messages if message["role"] == "tool"]
         else:

@@ -2,7 +2,7 @@ import uuid
 from collections.abc import Sequence
 from typing import Any
 
-from agents import Agent, function_tool, set_tracing_disabled
+from agents import Agent, Usage, function_tool, set_tracing_disabled
 from agents.testing import ModelCall, ModelStep, ScriptedModel, assistant_message, function_call
 
 from examples.frameworks.shop import POLICY, REQUEST, SCRIPT, Turn, issue_refund
@@ -22,7 +22,7 @@ def scripted(turns: Sequence[Turn], requests: int = 100) -> ScriptedModel:
             answered -= len(turn)
         return [assistant_message("\n".join(told))]
 
-    return ScriptedModel([ModelStep.respond(respond)] * requests)
+    return ScriptedModel([ModelStep.respond(respond)] * requests, default_usage=Usage(requests=1, total_tokens=100))
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ from typing import Any
 from pydantic_ai import Agent
 from pydantic_ai.messages import ModelMessage, ModelResponse, TextPart, ToolCallPart
 from pydantic_ai.models.function import DeltaToolCall, FunctionModel
+from pydantic_ai.usage import RequestUsage
 
 from examples.frameworks.shop import POLICY, REQUEST, SCRIPT, Turn, issue_refund
 from gate import wrap_agent
@@ -23,7 +24,9 @@ def scripted(turns: Sequence[Turn]) -> FunctionModel:
         )
         taken = sum(isinstance(message, ModelResponse) for message in messages[asked:])
         if taken < len(turns):
-            return ModelResponse([ToolCallPart(name, args) for name, args in turns[taken]])
+            return ModelResponse(
+                [ToolCallPart(name, args) for name, args in turns[taken]], usage=RequestUsage(input_tokens=100)
+            )
         told = [part for message in messages[asked + 1 :] if message.kind == "request" for part in message.parts]
         return ModelResponse([TextPart("\n".join(str(getattr(part, "content", "")) for part in told) or "nothing")])
 

@@ -44,6 +44,12 @@ class GateMonitor(Monitor):
             self.approval_queue = approval_queue or HumanApprovalQueue()
             self.approval_queue._attach(queue, config._policy.agent_id)
 
+    def add_barrier(self, name: str, function: Callable[[AgentState], object], kappa: float = 1) -> None:
+        """The state is safe while `function` is not negative. No call may take more than `kappa` of its value."""
+        if not isinstance(name, str) or not callable(function) or not 0 < kappa <= 1:
+            raise ValueError("add_barrier takes a name, a function of the state, and a kappa above 0 and at most 1")
+        self._barriers[:] = [*(other for other in self._barriers if other[0] != name), (name, function, kappa)]
+
     def wait_for_approval(self, verdict: ValidationResult) -> Any:
         """Wait until an escalated call is decided, and give its final verdict. Inside an event loop, await it."""
         import asyncio

@@ -284,3 +284,8 @@ def test_only_the_users_own_words_vouch(driver, ran):
     assert {tool["name"]: list(tool["inputSchema"].get("properties", ())) for tool in secure.coverage().schemas()}[
         "pay"
     ] == ["amount", "currency"]
+
+
+def test_tokens_are_counted(secured, ask, ran):
+    secure = secured(paying(1), paying(2), paying(3), budget={"max_tokens": 250})
+    assert refusal(ask, secure).details["rule"] == "max_tokens" and ran == [1, 2]

@@ -53,6 +53,13 @@ def test_each_input_has_its_own_budget(driver, ran):
     assert ran == [5, 5]
 
 
+def test_refusals_leave_no_event_scope_open(driver, ran):
+    from crewai.events.event_context import get_current_parent_id
+
+    refusal(secured(driver.agent([tool(payer(ran))], [paying(900)])).kickoff, INPUTS)
+    assert get_current_parent_id() is None and ran == []
+
+
 def test_an_async_task(driver, ran):
     crew = driver.agent([tool(payer(ran))], [paying(5), paying(900)], task={"async_execution": True})
     assert refusal(secured(crew).kickoff, INPUTS).tool_name == "pay" and ran == [5]

@@ -4,7 +4,7 @@ import sqlite3
 
 import psycopg
 import pytest
-from agents import ASK, answers, prebuilt, secured
+from graphs import ASK, answers, prebuilt, secured
 from helpers import monitor, refusal
 from langchain_core.tools import tool
 

@@ -6,7 +6,7 @@ use smol_str::SmolStr;
 use crate::builtin::{self, Inspection, Resolver};
 use crate::call::{Call, CallId, Outcome};
 use crate::policy::{Mode, Policy, ToolRules};
-use crate::stages::{contracts, dfa, flow, history, privilege};
+use crate::stages::{barriers, contracts, dfa, flow, history, privilege};
 use crate::state::{Change, RunState, StateError, View};
 use crate::value::{Map, Value};
 use crate::verdict::{Decision, Finding, Shown, Stage, Verdict};
@@ -37,6 +37,10 @@ pub struct Facts<'a> {
     /// How many tool calls enclose this one.
     pub depth: u64,
     pub past_deadline: bool,
+    /// Microseconds since 1970.
+    pub now: i64,
+    /// They read the admitted calls, which are otherwise not kept.
+    pub has_host_barriers: bool,
     pub approval: Approval<'a>,
 }
 
@@ -60,10 +64,11 @@ pub fn decide(
     facts: &Facts,
     run: &mut RunState,
     host: HostCheck,
+    host_barriers: HostCheck,
     resolve: Resolver,
 ) -> Result<(Verdict, Change), StateError> {
     let mut verdict = Verdict::default();
-    if let Err(stop) = run_stages(facts, run, host, &mut verdict) {
+    if let Err(stop) = run_stages(facts, run, host, host_barriers, &mut verdict) {
         match stop {
             Stop::Block(finding) => verdict.findings = vec![*finding],
             Stop::State(error) => return Err(error),
@@ -85,6 +90,7 @@ pub fn decide(
         dfa::admit(facts, run, &mut change)?;
         history::admit(facts, &mut change)?;
         flow::admit(facts, &mut change)?;
+        barriers::admit(facts, run, &mut change)?;
     } else if verdict.decision() == Decision::Block || matches!(facts.approval, Approval::Unavailable) {
         dfa::refuse(facts, run, &mut verdict);
     }
@@ -119,7 +125,13 @@ pub fn settle(facts: &Facts, run: &mut RunState, outcome: Outcome) -> Result<Cha
     Ok(change)
 }
 
-fn run_stages(facts: &Facts, run: &RunState, host: HostCheck, verdict: &mut Verdict) -> Result<(), Stop> {
+fn run_stages(
+    facts: &Facts,
+    run: &RunState,
+    host: HostCheck,
+    host_barriers: HostCheck,
+    verdict: &mut Verdict,
+) -> Result<(), Stop> {
     dfa::check_open(facts, run)?;
     for stage in facts.policy.stages.iter() {
         let escalations = verdict.findings.len();
@@ -128,6 +140,7 @@ fn run_stages(facts: &Facts, run: &RunState, host: HostCheck, verdict: &mut Verd
             Stage::Dfa => dfa::check(facts, run)?,
             Stage::Contracts => contracts::check(facts, host, &mut verdict.findings)?,
             Stage::Flow => flow::check(facts, &mut verdict.findings)?,
+            Stage::Dcbf => barriers::check(facts, run, host_barriers, &mut verdict.findings)?,
             Stage::Postcondition | Stage::Approval | Stage::Guard => continue,
         }
         if let Approval::Granted(shown) = facts.approval {

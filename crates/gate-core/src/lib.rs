@@ -23,6 +23,7 @@ pub use call::{Call, CallId, Outcome};
 pub use decision::{Approval, Facts, HostCheck, RunInfo, check_result, decide, settle};
 pub use files::Files;
 pub use policy::{Policy, PolicyError};
+pub use stages::barriers::holds as barrier_holds;
 pub use stages::flow::hear;
 pub use state::{Change, StateError, View};
 pub use value::{Map, Number, Value};

@@ -9,6 +9,7 @@ use smallvec::SmallVec;
 use smol_str::SmolStr;
 
 use crate::call::CallId;
+use crate::stages::barriers::Meter;
 use crate::stages::flow::{Fact, Labels, Seen};
 use crate::value::{Digest, Map, Number, Value};
 
@@ -56,6 +57,11 @@ pub enum Key {
     Facts(u16),
     /// A place in the ring of recent results.
     Seen(u64),
+    Meter(Digest),
+    /// It belongs to the tenant, not to the conversation.
+    TenantMeter(Digest),
+    /// The nth admitted call, for the host's barriers.
+    Admitted(u64),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -74,6 +80,7 @@ pub enum Record {
     Secrets(Arc<[SmolStr]>),
     Facts(Arc<[Fact]>),
     Seen(Seen),
+    Meter(Meter),
 }
 
 impl Record {
@@ -113,15 +120,22 @@ pub struct Head {
     pub succeeded: u64,
     /// The store dropped this conversation's earlier records altogether.
     pub forgotten: bool,
+    /// How many admitted calls are kept.
+    #[serde(default)]
+    pub admitted: u64,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct RunState {
     pub phase: Phase,
     /// Admitted calls, whatever became of them.
     pub steps: u64,
     pub running: u64,
     pub cost: Number,
+    pub tokens: u64,
+    pub sends: u64,
+    pub meters: Vec<(Digest, Meter)>,
     /// Refusals since the last success.
     pub refusals: u64,
     /// The latest distinct calls, oldest first.
@@ -253,6 +267,10 @@ impl dyn View + '_ {
 
     pub fn past_call(&self, index: u64) -> Result<Option<PastCall>, StateError> {
         Ok(read!(self, Key::History(index), History))
+    }
+
+    pub fn admitted_call(&self, index: u64) -> Result<Option<PastCall>, StateError> {
+        Ok(read!(self, Key::Admitted(index), History))
     }
 
     pub fn holds(&self) -> Result<Vec<Hold>, StateError> {

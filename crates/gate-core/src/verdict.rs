@@ -135,9 +135,9 @@ pub struct Shown {
 }
 
 impl Shown {
-    /// The flow stage's reasons say where a value was seen, which can change while the call itself does not.
+    /// Some reasons say where a value was seen or what is left of a limit, which can change while the call itself does not.
     pub fn covers(&self, finding: &Finding) -> bool {
-        let is_same_reason = finding.stage == Stage::Flow || self.reason == finding.reason;
+        let is_same_reason = matches!(finding.stage, Stage::Flow | Stage::Dcbf) || self.reason == finding.reason;
         self.stage == finding.stage.name() && self.rule == finding.rule && is_same_reason
     }
 }
@@ -171,6 +171,7 @@ pub enum Stage {
     Dfa,
     Contracts,
     Flow,
+    Dcbf,
     /// The contracts stage's check of a result.
     #[serde(skip)]
     Postcondition,
@@ -183,8 +184,16 @@ pub enum Stage {
 }
 
 impl Stage {
-    const ALL: [Self; 7] =
-        [Self::Privilege, Self::Dfa, Self::Contracts, Self::Flow, Self::Postcondition, Self::Approval, Self::Guard];
+    const ALL: [Self; 8] = [
+        Self::Privilege,
+        Self::Dfa,
+        Self::Contracts,
+        Self::Flow,
+        Self::Dcbf,
+        Self::Postcondition,
+        Self::Approval,
+        Self::Guard,
+    ];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -192,6 +201,7 @@ impl Stage {
             Self::Dfa => "dfa",
             Self::Contracts => "contracts",
             Self::Flow => "flow",
+            Self::Dcbf => "dcbf",
             Self::Postcondition => "postcondition",
             Self::Approval => "approval",
             Self::Guard => "guard",
@@ -200,7 +210,7 @@ impl Stage {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Stages(u8);
+pub struct Stages(u16);
 
 impl Stages {
     pub fn contains(self, stage: Stage) -> bool {
@@ -268,6 +278,8 @@ codes! {
     NotRequested = "NOT_REQUESTED",
     OutsideBoundary = "OUTSIDE_BOUNDARY",
     SecretLeaving = "SECRET_LEAVING",
+    BarrierReached = "BARRIER_REACHED",
+    BarrierError = "BARRIER_ERROR",
     ApprovalRejected = "APPROVAL_REJECTED",
     ApprovalExpired = "APPROVAL_EXPIRED",
     ApprovalCancelled = "APPROVAL_CANCELLED",

@@ -16,6 +16,8 @@ use crate::call::ToolCall;
 pub struct ToolHistory {
     pub run: Arc<Run>,
     pub stored: usize,
+    /// Of admitted calls, and not only successful ones.
+    pub of_admitted: bool,
     pub finishing: Option<Py<ToolCall>>,
 }
 
@@ -56,7 +58,15 @@ impl ToolHistory {
         let out_of_range = || PyIndexError::new_err("tool_history index out of range");
         match usize::try_from(index) {
             Ok(index) if index < self.stored => {
-                let past = py.detach(|| self.run.past_call(index as u64)).map_err(unavailable)?;
+                let past = py
+                    .detach(|| {
+                        if self.of_admitted {
+                            self.run.history()?.admitted_call(index as u64)
+                        } else {
+                            self.run.past_call(index as u64)
+                        }
+                    })
+                    .map_err(unavailable)?;
                 Py::new(
                     py,
                     ToolCall::from(past.ok_or_else(|| PyLookupError::new_err("a call is missing from the store"))?),

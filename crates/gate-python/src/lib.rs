@@ -1,6 +1,7 @@
 //! `gate._native`. It translates between Python and the runtime, and decides nothing.
 
 mod approvals;
+mod barriers;
 mod call;
 mod history;
 mod monitor;

@@ -31,6 +31,9 @@ pub struct Monitor {
     /// The registry's own tables, read here so that a tool with no Python contract costs no Python call.
     contracts: Py<PyDict>,
     composed: Py<PyList>,
+    /// Each one's name, function and kappa.
+    #[pyo3(get, name = "_barriers")]
+    barriers: Py<PyList>,
 }
 
 #[pymethods]
@@ -49,6 +52,7 @@ impl Monitor {
             engine: Arc::new(py.detach(open).map_err(unavailable)?),
             contracts: registry.getattr("_contracts")?.extract()?,
             composed: registry.getattr("_composed")?.extract()?,
+            barriers: PyList::empty(py).unbind(),
             contract_registry: registry.unbind(),
         })
     }
@@ -71,15 +75,41 @@ impl Monitor {
 
         let watched = !self.composed.bind(py).is_empty() || self.has_contract(py, call.call.tool())?;
         let inputs = watched.then(|| (&dispatched, state).into_pyobject(py)).transpose()?.map(Bound::unbind);
+        let states = (!self.barriers.bind(py).is_empty())
+            .then(|| (state, own.admitting(dispatched.clone().unbind())).into_pyobject(py));
+        let (states, mut interrupt) = (states.transpose()?.map(Bound::unbind), None);
+        let mut check_barriers = || {
+            Python::attach(|py| {
+                let states = states.as_ref()?.bind(py);
+                let found = self
+                    .barriers
+                    .bind(py)
+                    .iter()
+                    .find_map(|barrier| crate::barriers::check(&barrier, states).transpose());
+                found.transpose().unwrap_or_else(|error| {
+                    interrupt = Some(error);
+                    Some(Finding::new(Stage::Dcbf, Code::InternalError, "the Python barriers could not be run"))
+                })
+            })
+        };
         let decided = own.with_run(py, |run| {
             self.with_host(inputs.as_ref(), Stage::Contracts, |host| {
                 let (host, resolver) = (host.map(|host| host as _), &mut resolve);
                 run.decide_with(
                     &inspected,
-                    Proposal { depth, slot, awaited, host, resolver: Some(resolver), approved: None },
+                    Proposal {
+                        depth,
+                        slot,
+                        awaited,
+                        host,
+                        barriers: states.is_some().then_some(&mut check_barriers as _),
+                        resolver: Some(resolver),
+                        approved: None,
+                    },
                 )
             })
         })?;
+        interrupt.map_or(Ok(()), Err)?;
         let is_held = decided.verdict.decision() == Decision::Escalate && decided.verdict.request.is_some();
         let held = is_held.then(|| (action, state, depth, slot).into_pyobject(py)).transpose()?.map(Bound::unbind);
         if let Some(permit) = decided.permit {
@@ -196,6 +226,7 @@ impl Monitor {
     fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
         visit.call(&self.contract_registry)?;
         visit.call(&self.contracts)?;
+        visit.call(&self.barriers)?;
         visit.call(&self.composed)
     }
 }

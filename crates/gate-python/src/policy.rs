@@ -40,6 +40,11 @@ impl Policy {
     }
 
     #[getter]
+    fn limits_tokens(&self) -> bool {
+        self.compiled.limits_tokens()
+    }
+
+    #[getter]
     fn has_store(&self) -> bool {
         self.compiled.store.is_some()
     }

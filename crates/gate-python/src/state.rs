@@ -26,6 +26,8 @@ pub struct AgentState {
     pub shared: Arc<Shared>,
     /// A call that is about to succeed, shown at the end of the history.
     finishing: Option<Py<ToolCall>>,
+    /// That call is shown as admitted too, for a barrier's next state.
+    is_admitting: bool,
 }
 
 pub struct Shared {
@@ -45,6 +47,7 @@ impl AgentState {
         Self {
             shared: Arc::new(Shared { monitor: monitor.clone(), options, run, permits, is_paused }),
             finishing: None,
+            is_admitting: false,
         }
     }
 
@@ -59,6 +62,14 @@ impl AgentState {
         let is_named = self.shared.options.tenant.is_some() || info.tenant != self.shared.monitor.policy().tenant_id;
         let (request, tenant) = (info.request.clone(), is_named.then(|| info.tenant.clone()));
         RunOptions { request, tenant, conversation: None, context: info.context.clone(), deadline: run.deadline() }
+    }
+
+    pub fn admitting(&self, action: Py<ToolCall>) -> Self {
+        Self { is_admitting: true, ..self._finishing(action) }
+    }
+
+    fn about_to_be_admitted(&self) -> Option<&Py<ToolCall>> {
+        self.finishing.as_ref().filter(|_| self.is_admitting)
     }
 
     pub fn keep(&self, action: &ToolCall, permit: Permit) {
@@ -90,13 +101,31 @@ impl AgentState {
     #[getter]
     fn tool_history(&self, py: Python<'_>) -> PyResult<ToolHistory> {
         let stored = self.read(py, |run| run.history()?.remembered())?.succeeded as usize;
-        Ok(ToolHistory { run: self.run(), stored, finishing: self.finishing.as_ref().map(|call| call.clone_ref(py)) })
+        Ok(ToolHistory {
+            run: self.run(),
+            stored,
+            of_admitted: false,
+            finishing: self.finishing.as_ref().map(|call| call.clone_ref(py)),
+        })
+    }
+
+    /// The conversation's running, failed and finished calls, since it has had a Python barrier.
+    #[getter]
+    fn admitted_calls(&self, py: Python<'_>) -> PyResult<ToolHistory> {
+        let stored = self.read(py, |run| run.history()?.remembered())?.admitted as usize;
+        let finishing = self.about_to_be_admitted().map(|call| call.clone_ref(py));
+        Ok(ToolHistory { run: self.run(), stored, of_admitted: true, finishing })
+    }
+
+    /// Counts model tokens against `max_tokens`.
+    fn add_tokens(&self, py: Python<'_>, tokens: u64) -> PyResult<()> {
+        self.read(py, |run| run.add_tokens(tokens))
     }
 
     /// The run's admitted calls.
     #[getter]
     fn step_count(&self, py: Python<'_>) -> PyResult<u64> {
-        Ok(self.read(py, Run::state)?.steps)
+        Ok(self.read(py, Run::state)?.steps + u64::from(self.is_admitting))
     }
 
     #[getter]
@@ -110,7 +139,8 @@ impl AgentState {
 
     /// The conversation's admitted calls of a tool: running, failed or done.
     fn count(&self, py: Python<'_>, tool_name: &str) -> PyResult<u64> {
-        self.read(py, |run| run.history()?.count(&tool_name.into()))
+        let is_next = self.about_to_be_admitted().is_some_and(|action| action.get().call.tool() == tool_name);
+        Ok(self.read(py, |run| run.history()?.count(&tool_name.into()))? + u64::from(is_next))
     }
 
     #[getter]
@@ -139,7 +169,7 @@ impl AgentState {
     }
 
     fn _finishing(&self, action: Py<ToolCall>) -> Self {
-        Self { shared: self.shared.clone(), finishing: Some(action) }
+        Self { shared: self.shared.clone(), finishing: Some(action), is_admitting: false }
     }
 
     /// Gives an unused run the conversation and request that it was opened without. Says whether the run can now

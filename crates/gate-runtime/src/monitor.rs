@@ -32,10 +32,16 @@ pub(crate) struct Shared {
     /// The host's changes to the default contracts.
     pub registered: RwLock<HashMap<SmolStr, Option<Arc<Builtin>>>>,
     pub queue: Option<Arc<Queue>>,
+    /// Holds the tenants' totals where there is no queue, and so no other database.
+    pub totals: Option<Database>,
     pub recorder: RwLock<Option<Arc<Recorder>>>,
 }
 
 impl Shared {
+    pub fn database(&self) -> Option<&Database> {
+        self.queue.as_ref().map(|queue| &*queue.database).or(self.totals.as_ref())
+    }
+
     /// The database, if it keeps a log.
     pub fn audited(&self) -> Option<&Database> {
         self.queue.as_ref().map(|queue| &*queue.database).filter(|database| database.is_durable())
@@ -72,7 +78,7 @@ impl Monitor {
             database.map(Ok).or_else(|| (!policy.approvals.notify.is_empty()).then(Database::in_memory)).transpose()?;
         match database {
             Some(database) => Self::with_queue(policy, Queue::new(database.into())),
-            None => Ok(Self::with_store(policy, Box::new(MemoryStore::default()))),
+            None => Self::with_store(policy, Box::new(MemoryStore::default())),
         }
     }
 
@@ -90,6 +96,7 @@ impl Monitor {
                 policy,
                 registered: RwLock::default(),
                 recorder: RwLock::default(),
+                totals: None,
                 queue: Some(queue),
             }),
             store,
@@ -97,16 +104,10 @@ impl Monitor {
     }
 
     /// Keeps conversations in `store`, with no queue and no audit log.
-    pub fn with_store(policy: Arc<Policy>, store: Box<dyn Store>) -> Self {
-        Self {
-            shared: Arc::new(Shared {
-                policy,
-                registered: RwLock::default(),
-                recorder: RwLock::default(),
-                queue: None,
-            }),
-            store,
-        }
+    pub fn with_store(policy: Arc<Policy>, store: Box<dyn Store>) -> Result<Self, StateError> {
+        let totals = policy.has_tenant_barriers().then(Database::in_memory).transpose()?;
+        let (registered, recorder) = Default::default();
+        Ok(Self { shared: Arc::new(Shared { policy, registered, recorder, totals, queue: None }), store })
     }
 
     pub fn policy(&self) -> &Policy {

@@ -65,6 +65,8 @@ pub struct Proposal<'a> {
     pub approved: Option<&'a [Shown]>,
     /// Runs with no lock held, and may call back into the run.
     pub host: Option<HostCheck<'a>>,
+    /// The host's own barriers, run in the same way.
+    pub barriers: Option<HostCheck<'a>>,
     /// In place of the system's.
     pub resolver: Option<Resolver<'a>>,
 }

@@ -21,6 +21,7 @@ use crate::host::{self, Memo};
 use crate::monitor::Shared;
 use crate::proposal::{Decided, Inspected, Permit, Proposal};
 use crate::recorder::Recording;
+use crate::store::tenant::TenantView;
 use crate::store::{Batch, Conversation};
 use crate::system::{self, LocalFiles};
 
@@ -91,8 +92,9 @@ impl Run {
 
     /// Decides the call. Its charge, its approval's use and its audit record are one commit.
     pub fn decide_with(&self, inspected: &Inspected, proposal: Proposal) -> Decided {
-        let Proposal { depth, slot, awaited, approved, host, mut resolver } = proposal;
+        let Proposal { depth, slot, awaited, approved, host, barriers, mut resolver } = proposal;
         let (ticket, mut host) = (self.ticket(inspected.clone()), Memo::new(host));
+        let (has_host_barriers, mut barriers) = (barriers.is_some(), Memo::new(barriers));
         let mut addresses = HashMap::default();
         let mut resolve = |name: &str| {
             let look_up = || resolver.as_mut().map_or_else(|| system::resolve(name), |resolver| resolver(name));
@@ -101,20 +103,32 @@ impl Run {
         let verdict = self.fail_closed(false, || {
             self.transact(|version, state, batch| {
                 let time_left = self.time_left();
-                let facts = Facts { depth, past_deadline: time_left == Some(Duration::ZERO), ..self.facts(&ticket) };
+                let database = self.shared.database().filter(|_| inspected.rules.has_barriers());
+                let tenant = database.map(|database| TenantView::new(self.view(), database, &self.info.tenant));
+                let facts = Facts {
+                    view: tenant.as_ref().map_or(self.view(), |tenant| tenant),
+                    depth,
+                    past_deadline: time_left == Some(Duration::ZERO),
+                    now: if inspected.rules.has_barriers() { system::now() } else { 0 },
+                    has_host_barriers,
+                    ..self.facts(&ticket)
+                };
                 let mut decide = |approval: Approval| {
                     gate_core::decide(
                         &Facts { approval, ..facts },
                         state,
                         &mut || host.ask(self.info.id, version),
+                        &mut || barriers.ask(self.info.id, version),
                         &mut resolve,
                     )
                 };
-                let (Some(queue), Some(batch)) = (&self.shared.queue, batch) else {
-                    return decide(approved.map_or(Approval::Unavailable, Approval::Granted));
+                let alone = approved.map_or(Approval::Unavailable, Approval::Granted);
+                let Some(batch) = batch else { return decide(alone) };
+                let (verdict, mut change) = match &self.shared.queue {
+                    Some(queue) => Asking { queue, facts: &facts, slot, awaited, time_left }.decide(batch, decide)?,
+                    None => decide(alone)?,
                 };
-                let (verdict, change) =
-                    Asking { queue, facts: &facts, slot, awaited, time_left }.decide(batch, decide)?;
+                tenant.iter().try_for_each(|tenant| tenant.split(&mut change, batch))?;
                 self.record(Some(batch), &verdict, &ticket, None)?;
                 Ok((verdict, change))
             })
@@ -126,6 +140,16 @@ impl Run {
             recording.decided(ticket.id, &inspected.proposed);
         }
         Decided { id: ticket.id, permit: verdict.is_allowed().then_some(ticket), verdict }
+    }
+
+    /// Counts model tokens against `max_tokens`.
+    pub fn add_tokens(&self, tokens: u64) -> Result<(), StateError> {
+        // The run now has a record, which its end must remove.
+        self.calls.fetch_add(1, SeqCst);
+        self.transact(|_, state, _| {
+            state.tokens = state.tokens.saturating_add(tokens);
+            Ok(((), Change::default()))
+        })
     }
 
     pub fn deliver(&self, permit: Permit, result: &Value) -> Verdict {
@@ -250,7 +274,7 @@ impl Run {
         loop {
             let version = self.records.version()?;
             let (mut state, has_ended) = self.load()?;
-            let mut batch = self.shared.queue.as_ref().map(|queue| queue.database.batch());
+            let mut batch = self.shared.database().map(crate::store::Database::batch);
             let (output, mut change) = step(version, &mut state, batch.as_mut())?;
             let after_end = has_ended.then(|| state.clone());
             if !has_ended {
@@ -342,6 +366,8 @@ impl Run {
             id,
             depth: 0,
             past_deadline: false,
+            now: 0,
+            has_host_barriers: false,
             approval: Approval::Unavailable,
         }
     }

@@ -21,7 +21,7 @@ workflow:
 "#;
 
 fn monitor(store: impl Store + 'static) -> Monitor {
-    Monitor::with_store(compile(&Source::parse("gate.yaml", POLICY).unwrap()).unwrap().into(), Box::new(store))
+    Monitor::with_store(compile(&Source::parse("gate.yaml", POLICY).unwrap()).unwrap().into(), Box::new(store)).unwrap()
 }
 
 fn open(monitor: &Monitor, conversation: &str) -> Run {

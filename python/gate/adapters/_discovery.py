@@ -37,7 +37,7 @@ def instances(items: list[Any], kind: type) -> list[Any]:
 
 def arm_subclasses(base: type, arm: Callable[[Any], None]) -> None:
     """Call `arm` on each subclass, those that are made later too."""
-    waiting = base.__subclasses__()
+    waiting: list[type] = base.__subclasses__()
     while waiting:
         arm(kind := waiting.pop())
         waiting += kind.__subclasses__()

@@ -32,7 +32,7 @@ impl<'a> Evaluator<'a> {
         }
     }
 
-    fn value(&mut self, node: &Node) -> Result<Value, String> {
+    pub fn value(&mut self, node: &Node) -> Result<Value, String> {
         match self.operand(node)? {
             Operand::Data(value) => Ok(value),
             Operand::Time(_) => Err(format!("{} is a time, which can only be compared or added", node.describe())),

@@ -42,6 +42,10 @@ impl Expr {
         compile::compile(source, sees_result)
     }
 
+    pub fn value(&self, inputs: &Inputs) -> Result<Value, String> {
+        eval::Evaluator::new(inputs).value(&self.root)
+    }
+
     pub fn test(&self, inputs: &Inputs) -> Result<bool, String> {
         eval::Evaluator::new(inputs).test(&self.root)
     }

@@ -12,6 +12,7 @@ use super::{Policy, StoreSettings, schema};
 use crate::builtin::{Builtin, DEFAULTS, Settings};
 use crate::endpoint::Endpoint;
 use crate::expr::Expr;
+use crate::stages::barriers::Barrier;
 use crate::stages::contracts::Rule;
 use crate::stages::flow::{self, Effect, Field, Flow, ToolFlow};
 use crate::stages::scope::Scope;
@@ -21,7 +22,7 @@ use crate::value::{Digest, Map, Number, Value};
 use crate::verdict::{Stage, Stages};
 
 const DEFAULT_TENANT: &str = "default";
-const DEFAULT_STAGES: [Stage; 4] = [Stage::Privilege, Stage::Dfa, Stage::Contracts, Stage::Flow];
+const DEFAULT_STAGES: [Stage; 5] = [Stage::Privilege, Stage::Dfa, Stage::Contracts, Stage::Flow, Stage::Dcbf];
 
 pub fn compile(source: &Source, environment: Environment) -> Result<Policy, Problem> {
     let document = source.expanded(environment)?;
@@ -59,7 +60,13 @@ pub fn compile(source: &Source, environment: Environment) -> Result<Policy, Prob
     let has_effects = entries.iter().any(|entry| entry.flow.effect.is_some());
     let stages = config.enabled_checks.unwrap_or(DEFAULT_STAGES.into()).into_iter();
     let stages: Stages = stages.filter(|stage| *stage != Stage::Flow || has_effects).collect();
+    let kappa = config.dcbf.kappa()?;
+    let barriers =
+        config.barriers.into_iter().map(|(name, written)| Barrier::compile(&name, written, &kappa).map(Arc::new));
+    let barriers = barriers.collect::<Result<_, _>>()?;
     Ok(Policy {
+        kappa,
+        max_sends: config.dcbf.max_sends,
         agent_id: profile.agent_id.into(),
         mode: config.mode,
         on_block: config.on_block,
@@ -75,7 +82,13 @@ pub fn compile(source: &Source, environment: Environment) -> Result<Policy, Prob
         scope: scope(&profile.data_scope)?,
         workflow: config.workflow.map(workflow).transpose()?,
         unguarded: patterns(&config.unguarded_tools),
-        tools: Tools::new(patterns(&profile.allowed_tools), patterns(&profile.forbidden_tools), entries, defaults()?),
+        tools: Tools::new(
+            patterns(&profile.allowed_tools),
+            patterns(&profile.forbidden_tools),
+            entries,
+            barriers,
+            defaults()?,
+        ),
     })
 }
 

@@ -19,6 +19,10 @@ pub fn lint(policy: &Policy) -> Vec<Problem> {
             advice.extend(tools.filter_map(|tool| not_granted(policy, &tool, &place, "it is never in the history")));
         }
     }
+    for barrier in &policy.tools.barriers {
+        let place = Place::of("barriers").join(&barrier.name);
+        advice.extend(barrier.tools().filter_map(|tool| not_granted(policy, tool, &place, "it is never counted")));
+    }
     advice.extend(flow(policy));
     if let Some(workflow) = &policy.workflow {
         advice.extend(states(policy, workflow));
@@ -39,6 +43,11 @@ fn settings(policy: &Policy) -> Vec<Problem> {
             off(Stage::Contracts) && has_rules,
             "enabled_checks",
             "without `contracts`, the rules under `tools` are not checked",
+        ),
+        (
+            off(Stage::Dcbf) && !policy.tools.barriers.is_empty(),
+            "enabled_checks",
+            "without `dcbf`, no barrier is checked",
         ),
         (policy.granted().next().is_none(), "agent_profile.allowed_tools", "no tool is granted"),
         (

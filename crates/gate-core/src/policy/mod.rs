@@ -21,12 +21,12 @@ pub use self::services::{ApprovalSettings, Recipient, Secret, Span, StoreSetting
 pub use self::source::{Environment, MAX_POLICY_BYTES, Source};
 pub use self::tools::ToolRules;
 pub(crate) use self::tools::{Grant, Pattern};
-pub(crate) use self::typed::{Names, TextOr};
+pub(crate) use self::typed::{Amount, Names, TextOr};
 use crate::builtin::Builtin;
 use crate::stages::flow::Flow;
 use crate::stages::scope::Scope;
 pub(crate) use crate::stages::workflow::Workflow;
-use crate::value::Digest;
+use crate::value::{Digest, Number};
 use crate::verdict::Stages;
 
 #[derive(Debug)]
@@ -47,6 +47,8 @@ pub struct Policy {
     pub(crate) workflow: Option<Workflow>,
     /// `None` while the stage is off.
     pub(crate) flow: Option<Flow>,
+    pub(crate) kappa: Number,
+    pub(crate) max_sends: u64,
     unguarded: Vec<Pattern>,
     tools: tools::Tools,
 }
@@ -59,6 +61,14 @@ impl Policy {
 
     pub fn rules(&self, tool: &str) -> Arc<ToolRules> {
         self.tools.rules(tool, self.workflow.as_ref())
+    }
+
+    pub fn has_tenant_barriers(&self) -> bool {
+        self.tools.barriers.iter().any(|barrier| barrier.is_per_tenant())
+    }
+
+    pub fn limits_tokens(&self) -> bool {
+        self.budget.max_tokens.is_some()
     }
 
     /// Whether the agent may have this tool, although it cannot be guarded.

@@ -7,6 +7,7 @@ use serde::Deserialize;
 use super::services::{ApprovalSettings, Span, StoreSettings};
 use super::typed::{Amount, Names, Switch, TextOr};
 use crate::builtin::settings;
+use crate::stages::barriers::{BarrierSettings, DcbfSettings};
 use crate::stages::flow::{Effect, FlowSettings, Label, TrustedField};
 use crate::verdict::Stage;
 
@@ -51,6 +52,11 @@ pub struct Config {
     pub workflow: Option<Workflow>,
     #[serde(default)]
     pub flow: FlowSettings,
+    /// Limits on what calls may add up to, by name.
+    #[serde(default)]
+    pub barriers: IndexMap<String, BarrierSettings>,
+    #[serde(default)]
+    pub dcbf: DcbfSettings,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
@@ -114,11 +120,13 @@ pub struct ResourceBudget {
     pub max_refusals: u64,
     /// The sum of the admitted calls' `cost_usd`. No limit by default.
     pub max_cost_usd: Option<Amount>,
+    /// Model tokens, where the framework reports them. No limit by default.
+    pub max_tokens: Option<u64>,
 }
 
 impl Default for ResourceBudget {
     fn default() -> Self {
-        Self { max_steps: 200, max_loops_per_phase: 5, max_refusals: 20, max_cost_usd: None }
+        Self { max_steps: 200, max_loops_per_phase: 5, max_refusals: 20, max_cost_usd: None, max_tokens: None }
     }
 }
 

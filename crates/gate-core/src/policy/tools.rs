@@ -8,6 +8,7 @@ use smol_str::SmolStr;
 use wildmatch::WildMatch;
 
 use crate::builtin::Builtin;
+use crate::stages::barriers::Barrier;
 use crate::stages::contracts::Rule;
 use crate::stages::flow::ToolFlow;
 use crate::stages::history::Index;
@@ -27,6 +28,7 @@ pub struct ToolRules {
     pub(crate) indexes: Vec<Index>,
     pub(crate) in_workflow: bool,
     pub(crate) flow: ToolFlow,
+    pub(crate) barriers: Vec<Arc<Barrier>>,
     /// The contract that the tool's name brings with it, unless the policy replaces that.
     pub(crate) default_builtin: Option<Arc<Builtin>>,
 }
@@ -38,6 +40,10 @@ impl ToolRules {
         registered: Option<&'a Option<Arc<Builtin>>>,
     ) -> impl Iterator<Item = &'a Arc<Builtin>> {
         self.entries.iter().flat_map(|entry| &entry.builtins).chain(registered.unwrap_or(&self.default_builtin))
+    }
+
+    pub fn has_barriers(&self) -> bool {
+        !self.barriers.is_empty()
     }
 
     pub fn checks_result(&self) -> bool {
@@ -101,6 +107,7 @@ pub struct Tools {
     pub allowed: Vec<Pattern>,
     pub forbidden: Vec<Pattern>,
     pub entries: Vec<Arc<Entry>>,
+    pub barriers: Vec<Arc<Barrier>>,
     defaults: Vec<(&'static str, Arc<Builtin>)>,
     indexes: HashMap<SmolStr, Vec<Index>>,
     cache: RwLock<HashMap<SmolStr, Arc<ToolRules>>>,
@@ -111,17 +118,21 @@ impl Tools {
         allowed: Vec<Pattern>,
         forbidden: Vec<Pattern>,
         entries: Vec<Arc<Entry>>,
+        barriers: Vec<Arc<Barrier>>,
         defaults: Vec<(&'static str, Arc<Builtin>)>,
     ) -> Self {
         let mut indexes = HashMap::<_, Vec<Index>>::default();
-        for index in entries.iter().flat_map(|entry| entry.rules()).flat_map(|(_, rule)| &rule.expr.indexes) {
+        let rules = entries.iter().flat_map(|entry| entry.rules()).map(|(_, rule)| &rule.expr);
+        for index in
+            rules.chain(barriers.iter().flat_map(|barrier| barrier.expressions())).flat_map(|expr| &expr.indexes)
+        {
             let known = indexes.entry(index.tool.clone()).or_default();
             match known.iter_mut().find(|known| known.keys == index.keys) {
                 Some(known) => known.keeps_result |= index.keeps_result,
                 None => known.push(index.clone()),
             }
         }
-        Self { allowed, forbidden, entries, defaults, indexes, cache: RwLock::default() }
+        Self { allowed, forbidden, entries, barriers, defaults, indexes, cache: RwLock::default() }
     }
 
     pub fn grant(&self, tool: &str) -> Grant {
@@ -145,6 +156,12 @@ impl Tools {
                 .filter(|builtin| !entries.iter().any(|e| e.replaced.contains(&builtin.key)))
                 .cloned(),
             grant: self.grant(tool),
+            barriers: self
+                .barriers
+                .iter()
+                .filter(|barrier| barrier.tools().any(|listed| listed.matches(tool)))
+                .cloned()
+                .collect(),
             flow: entries.iter().fold(ToolFlow::default(), |all, entry| all.merge(&entry.flow)),
             cost: entries.iter().fold(Number::ZERO, add),
             resource_args: entries.iter().filter_map(|e| e.resource_args.clone()).reduce(|a, b| [a, b].concat()),

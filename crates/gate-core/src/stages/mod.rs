@@ -1,5 +1,6 @@
 //! One file for each stage, and for the parts that a stage is made of.
 
+pub mod barriers;
 pub mod contracts;
 pub mod dfa;
 pub mod flow;

@@ -57,6 +57,8 @@ impl Durable {
             Key::Secrets => format!("{prefix}x/secrets"),
             Key::Facts(bucket) => format!("{prefix}x/facts/{}", hide(&bucket.to_string())),
             Key::Seen(place) => format!("{prefix}x/seen/{place}"),
+            Key::Meter(id) | Key::TenantMeter(id) => format!("{prefix}meter/{}", hide(&id.to_string())),
+            Key::Admitted(position) => format!("{prefix}x/admitted/{position:012}"),
             Key::Workflow => format!("{prefix}flow"),
             Key::Run(id) => format!("{prefix}run/{id:x}"),
             Key::Parked(id) => format!("{prefix}x/parked/{id:x}"),

@@ -9,6 +9,7 @@ mod postgres;
 mod postgres_tls;
 mod records;
 mod sqlite;
+pub(crate) mod tenant;
 mod volatile;
 
 use gate_core::{Change, StateError, View};

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import contextvars
 from typing import Any, Self
 
 from crewai import Agent, Crew
@@ -72,14 +73,17 @@ class SecureCrew(Wrapped):
         if self._streams_later():
             return _guard_stream(invocation, getattr(self.agent, method)(*args, **options))
         with invocation:
-            return invocation.call(lambda: getattr(self.agent, method)(*args, **options))
+            # A refusal skips CrewAI's closing events, whose scopes would pile up in the caller's context until it fails.
+            return invocation.call(
+                lambda: contextvars.copy_context().run(getattr(self.agent, method), *args, **options)
+            )
 
     async def _acall(self, method: str, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
         invocation = self._invocation(args, options)
         if self._streams_later():
             return _guard_stream(invocation, await getattr(self.agent, method)(*args, **options))
         with invocation:
-            return await invocation.acall(lambda: getattr(self.agent, method)(*args, **options))
+            return await invocation.acall(lambda: asyncio.create_task(getattr(self.agent, method)(*args, **options)))
 
     def _streams_later(self) -> bool:
         if getattr(self.agent, "stream", False) is True and not isinstance(self.agent, Crew):

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
 
-from crewai import Crew, Task
+from crewai import BaseLLM, Crew, Task
 from crewai.agents.cache.cache_handler import CacheHandler
 from crewai.tools import BaseTool
 from crewai.tools.base_tool import Tool
@@ -25,6 +25,7 @@ from gate._native import ToolCall, ValidationResult
 from gate._scope import current
 from gate.adapters._arguments import coerced_boolean
 from gate.adapters._discovery import arm_subclasses, delegates
+from gate.adapters._tokens import count
 from gate.adapters._wrapped import owner
 
 _BODIES = frozenset({"_run", "_arun", "func"})
@@ -44,6 +45,7 @@ def install() -> None:
     arm_subclasses(BaseTool, _arm)
     _decide_cache_hits()
     _carry_refusals()
+    _count_tokens()
 
 
 def name_of(tool: Any) -> str:
@@ -153,6 +155,17 @@ def _decide_cache_hits() -> None:
         return None
 
     type.__setattr__(CacheHandler, "read", guarded_read)
+
+
+def _count_tokens() -> None:
+    track = BaseLLM._track_token_usage_internal
+
+    def counting(model: Any, *args: Any, **kwargs: Any) -> None:
+        before = model._token_usage["total_tokens"]
+        track(model, *args, **kwargs)
+        count(model._token_usage["total_tokens"] - before)
+
+    type.__setattr__(BaseLLM, "_track_token_usage_internal", counting)
 
 
 def _carry_refusals() -> None:

@@ -13,12 +13,14 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
 
+from langchain_core.language_models import BaseChatModel
 from langchain_core.tools import BaseTool, StructuredTool, Tool
 
 from gate._functions import Function, guard, resolved_hints
 from gate._guard import refuse_outside_run, silences
 from gate._scope import current
 from gate.adapters._discovery import arm_subclasses, delegates
+from gate.adapters._tokens import count
 from gate.adapters._wrapped import owner
 from gate.adapters.langchain import calls
 from gate.adapters.langchain.quiet import Quiet
@@ -39,7 +41,27 @@ def install() -> None:
             setattr(kind, name, _GuardedFunction(name))
     arm_subclasses(BaseTool, _arm)
     _note_dispatches()
+    _count_tokens()
     silences.append(Quiet)
+
+
+def _count_tokens() -> None:
+    """At the chat models themselves, since callbacks are cut off inside a tool that runs quietly."""
+    generate, agenerate = BaseChatModel._generate_with_cache, BaseChatModel._agenerate_with_cache
+
+    def counted(result: Any) -> Any:
+        usages = (getattr(generation.message, "usage_metadata", None) for generation in result.generations[:1])
+        count(sum(usage["total_tokens"] for usage in usages if usage))
+        return result
+
+    def counting(*args: Any, **kwargs: Any) -> Any:
+        return counted(generate(*args, **kwargs))
+
+    async def acounting(*args: Any, **kwargs: Any) -> Any:
+        return counted(await agenerate(*args, **kwargs))
+
+    type.__setattr__(BaseChatModel, "_generate_with_cache", counting)
+    type.__setattr__(BaseChatModel, "_agenerate_with_cache", acounting)
 
 
 def _note_dispatches() -> None:

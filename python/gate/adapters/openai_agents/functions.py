@@ -24,6 +24,7 @@ from gate._native import ToolCall, ValidationResult
 from gate._scope import Scope, current
 from gate.adapters._arguments import coerced_boolean
 from gate.adapters._deferrals import Deferrals
+from gate.adapters._tokens import count_total
 from gate.adapters._wrapped import owner
 
 _Outcome = sdk._FunctionToolInvocationResult
@@ -129,6 +130,7 @@ class FunctionCall(GuardedCall):
 
     def __init__(self, scope: Scope, tool: FunctionTool, context: Any, arguments: str, is_dispatched: bool) -> None:
         self.tool, self._context, self._arguments, self._is_dispatched = tool, context, arguments, is_dispatched
+        count_total(getattr(context, "usage", None))
         self.has_failed, self._has_started = False, not is_dispatched
         self.verdict: ValidationResult | None = None
         """Set where the call was decided ahead of its dispatch."""

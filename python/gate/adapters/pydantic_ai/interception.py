@@ -20,6 +20,7 @@ from gate._guard import MARK, GuardedCall, refuse_outside_run
 from gate._native import ToolCall, ValidationResult
 from gate._scope import Scope, current
 from gate.adapters._arguments import validated_call
+from gate.adapters._tokens import count_total
 from gate.adapters._wrapped import offer_hosted, owner
 
 # The provider only asks for these; a local tool does the work.
@@ -34,6 +35,7 @@ def install() -> None:
     async def guarded_execute(manager: ToolManager[Any], validated: ValidatedToolCall[Any], **options: Any) -> Any:
         if (scope := current.get()) is None:
             return await execute(manager, validated, **options)
+        count_total(validated.ctx.usage)
         call = _ModelCall(scope, manager, validated, options.get("wrap_validation_errors", True))
 
         async def body(args: dict[str, Any]) -> Any:
