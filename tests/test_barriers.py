@@ -1,8 +1,9 @@
+import json
 import time
 from decimal import Decimal
 
 import pytest
-from helpers import attempt, config, monitor, recorder, refusal, step
+from helpers import attempt, config, gate, monitor, recorder, refusal, step
 from stores import output, process, verifies
 
 from gate import GateMonitor, HumanApprovalQueue, PolicyError, ToolCall
@@ -30,7 +31,10 @@ def test_money_adds_exactly():
     assert passing(guarded(limit=0.3), 0.1, Decimal("0.1"), 0.1, 0.01) == [True, True, True, False]
 
 
-@pytest.mark.parametrize("args", [{"amount": -5}, {}, {"amount": float("inf")}, {"amount": "5"}, {"amount": True}])
+@pytest.mark.parametrize(
+    "args",
+    [{"amount": -5}, {}, {"amount": float("inf")}, {"amount": "5"}, {"amount": True}, {"amount": Decimal("1e-3996")}],
+)
 def test_an_amount_that_cannot_be_counted_is_blocked_even_where_a_limit_escalates(args):
     verdict = attempt(guarded(on_fail="escalate"), "pay", args)
     assert verdict.code == "BARRIER_ERROR" and not verdict.escalated
@@ -60,8 +64,11 @@ def test_scopes(per, passed):
 
 def test_a_key_has_its_own_limit_however_it_is_spelled():
     guard = monitor(barriers={"mail": {"tools": "send", "limit": 1, "key": "args.to"}})
-    sent = [attempt(guard, "send", {"to": to}) is None for to in (["Ann", 17], " ann", "17", ["bob", 17.0], "bob")]
-    assert sent == [True, False, False, False, True]
+    sent = [
+        attempt(guard, "send", {"to": to}) is None
+        for to in (["Ann", 17], " ann", "17", ["bob", 17.0], "bob", [], [], "é", "e\u0301", "017")
+    ]
+    assert sent == [True, False, False, False, True, True, False, True, False, False]
 
 
 def test_two_conversations_cannot_refund_more_than_one_orders_total(store):
@@ -92,6 +99,30 @@ def test_tools_that_must_not_meet():
     guard = monitor(barriers={"duties": {"never_together": ["add_payee", ["pay*"]], "key": "args.payee"}})
     calls = [("add_payee", "eve"), ("pay", "ann"), ("pay_later", "eve"), ("add_payee", "ann"), ("pay", "ann")]
     assert [attempt(guard, tool, {"payee": payee}) is None for tool, payee in calls] == [True, True, False, False, True]
+
+
+def test_reordering_tools_that_must_not_meet_keeps_their_history(store):
+    def after(order, tool):
+        return attempt(monitor(store=store, barriers={"duties": {"never_together": order}}), tool, {}) is None
+
+    assert [after(["a", "b"], "a"), after(["b", "a"], "b"), after(["b", "a"], "a")] == [True, False, True]
+    with pytest.raises(PolicyError, match="two of the entries"):
+        after(["a", "*"], "a")
+
+
+def test_the_default_kappa_spares_counts_and_an_overdrawn_barrier_spares_other_calls():
+    guard = monitor(barriers={"once": {"tools": "pay", "limit": 1}}, dcbf={"kappa": 0.5})
+    guard.add_barrier("overdrawn", lambda _: -1)
+    assert passing(guard, 1, 1) == [True, False]
+
+
+def test_replay_keeps_unrelated_traces_totals_apart(tmp_path):
+    (tmp_path / "gate.json").write_text(json.dumps(guarded().config.to_dict()))
+    traces = [
+        {"steps": [{"tool": "pay", "args": {"amount": 60}}], "tenant_id": tenant} for tenant in (None, None, "a", "a")
+    ]
+    shown = gate("replay", "--policy", tmp_path / "gate.json", "-", input="\n".join(map(json.dumps, traces))).stdout
+    assert "3 allowed, 0 escalated, 1 blocked" in shown
 
 
 def test_an_approved_overrun_is_charged():

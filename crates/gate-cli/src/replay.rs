@@ -61,12 +61,17 @@ pub fn run(args: &Args, out: &mut impl Write) -> Checked {
     // Replay shows what enforcing would do, and a recording has no clock.
     (policy.mode, policy.timeout) = (Mode::Enforce, None);
     let default_tenant = policy.tenant_id.clone();
-    let monitor = Monitor::open(policy.into())?;
+    let policy = std::sync::Arc::new(policy);
+    let shared = Monitor::open(policy.clone())?;
     let mut totals = Totals::default();
 
     for path in &args.traces {
         let mut traces = Traces::open(path)?;
         while let Some(trace) = traces.read()? {
+            // A trace that names no tenant or conversation stands alone, and so must its barriers' totals.
+            let is_alone = trace.tenant_id.is_none() && trace.conversation.is_none() && policy.has_tenant_barriers();
+            let own = is_alone.then(|| Monitor::open(policy.clone())).transpose()?;
+            let monitor = own.as_ref().unwrap_or(&shared);
             let options = RunOptions {
                 request: trace.request,
                 conversation: trace.conversation,

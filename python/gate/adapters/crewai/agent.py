@@ -73,7 +73,7 @@ class SecureCrew(Wrapped):
         if self._streams_later():
             return _guard_stream(invocation, getattr(self.agent, method)(*args, **options))
         with invocation:
-            # A refusal skips CrewAI's closing events, whose scopes would pile up in the caller's context until it fails.
+            # A refusal skips CrewAI's closing events, whose scopes would pile up in the caller's context.
             return invocation.call(
                 lambda: contextvars.copy_context().run(getattr(self.agent, method), *args, **options)
             )

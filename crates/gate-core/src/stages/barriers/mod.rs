@@ -13,14 +13,18 @@ use crate::expr::{Expr, Inputs};
 use crate::policy::Pattern;
 use crate::state::{Change, Key, PastCall, Record, RunState, StateError};
 use crate::text::{list, quote};
-use crate::value::{Digest, Number, Value};
+use crate::value::{Digest, Number, Repr, Value};
 use crate::verdict::{Code, Finding, Stage};
 
 const MAX_KEYS: usize = 1_000;
+/// A total with thousands of digits could no longer be compared, and would refuse every later call.
+const MAX_DIGITS: i64 = 40;
 
-/// The condition, for any barrier.
+/// The condition, for any barrier. A call that takes nothing passes even one that is already overdrawn.
 pub fn holds(now: &Number, next: &Number, kappa: &Number) -> bool {
-    now.checked_sub(next).zip(kappa.checked_mul(now)).is_some_and(|(taken, allowed)| taken <= allowed)
+    now.checked_sub(next)
+        .zip(kappa.checked_mul(now))
+        .is_some_and(|(taken, allowed)| taken <= allowed || taken <= Number::ZERO)
 }
 
 pub fn check(facts: &Facts, run: &RunState, host: HostCheck, escalations: &mut Vec<Finding>) -> Result<(), Stop> {
@@ -179,15 +183,14 @@ impl Usage<'_> {
         let items = if let Value::List(items) = &value { items } else { std::slice::from_ref(&value) };
         let key = |item: &Value| match item {
             _ if items.len() > MAX_KEYS => Err(self.broken(&format!("its key has over {MAX_KEYS} values"))),
-            Value::Text(text) => Ok(text.trim().to_lowercase()),
-            Value::Number(number) => {
-                Ok(number.as_i64().map_or_else(|| number.to_f64().to_string(), |whole| whole.to_string()))
-            }
+            Value::Text(text) => Ok(text.trim().parse().map_or_else(|_| folded(text.trim()), |number| digits(&number))),
+            Value::Number(number) => Ok(digits(number)),
             other => Err(self.broken(&format!("its key is {}, not text or a number", other.kind()))),
         };
         let mut keys = items.iter().map(key).collect::<Result<Vec<_>, _>>()?;
         keys.sort_unstable();
         keys.dedup();
+        keys.resize(keys.len().max(1), String::new());
         Ok(keys)
     }
 
@@ -213,9 +216,13 @@ impl Usage<'_> {
         Ok(meter.at(self.facts.now, self.barrier.window))
     }
 
+    /// A group is known by its tools, so that reordering the policy keeps its total.
     fn id(&self, group: usize, key: &str) -> Digest {
-        let parts =
-            [("agent", self.facts.policy.agent_id.as_str().into()), ("group", group.into()), ("key", key.into())];
+        let groups = if let Shape::NeverTogether(groups) = &self.barrier.shape { groups.get(group) } else { None };
+        let mut tools: Vec<_> = groups.into_iter().flatten().map(|tool| tool.text.clone()).collect();
+        tools.sort_unstable();
+        let group = Value::List(tools.into_iter().map(Value::Text).collect());
+        let parts = [("agent", self.facts.policy.agent_id.as_str().into()), ("group", group), ("key", key.into())];
         Digest::of_call(&self.barrier.name, parts.iter().map(|(name, value): &(_, Value)| (*name, value)))
     }
 
@@ -225,6 +232,9 @@ impl Usage<'_> {
 
     fn number(&self, setting: &str, expr: &Expr) -> Result<Number, Stop> {
         match self.evaluate(expr)? {
+            Value::Number(number) if !is_modest(&number) => {
+                Err(self.broken(&format!("its {setting} has too many digits")))
+            }
             Value::Number(number) if number >= Number::ZERO => Ok(number),
             Value::Number(_) => Err(self.broken(&format!("its {setting} is negative"))),
             other => Err(self.broken(&format!("its {setting} is {}, not a number", other.kind()))),
@@ -243,6 +253,23 @@ impl Usage<'_> {
             .by_rule(name.clone())
             .into()
     }
+}
+
+fn folded(text: &str) -> String {
+    icu_normalizer::ComposingNormalizerBorrowed::new_nfkc().normalize(&text.to_uppercase()).to_lowercase()
+}
+
+fn digits(number: &Number) -> String {
+    match number.canonical() {
+        Repr::Int(int) => int.to_string(),
+        Repr::Float(float) => float.to_string(),
+        Repr::Decimal(decimal) => decimal.normalized().to_string(),
+    }
+}
+
+fn is_modest(number: &Number) -> bool {
+    let size = number.to_f64().abs().log10().abs();
+    *number == Number::ZERO || (size <= MAX_DIGITS as f64 && digits(number).len() as i64 <= 2 * MAX_DIGITS)
 }
 
 /// Rounded up.

@@ -56,7 +56,7 @@ pub enum Per {
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct DcbfSettings {
-    /// For `max_cost_usd`, and barriers that set none; 1 by default.
+    /// For `max_cost_usd`, and sums that set none; 1 by default.
     kappa: Option<Amount>,
     /// After this many calls with `effect: send` in a run, each needs approval.
     pub max_sends: u64,
@@ -116,12 +116,23 @@ impl Barrier {
                             .problem("expected a number that is not negative, or an expression"));
                     }
                 };
+                // A share of a count would put its last calls out of reach.
+                let default_kappa = if written.sum.is_some() { default_kappa } else { &1i64.into() };
                 let (sum, kappa) =
                     (written.sum.map(|sum| expr("sum", &sum)), kappa(written.kappa.as_ref(), default_kappa, &place)?);
                 Shape::Total { tools: patterns(tools), sum: sum.transpose()?, limit: limit.into(), kappa }
             }
             (None, None, Some(groups)) if groups.len() > 1 && written.sum.is_none() && written.kappa.is_none() => {
-                Shape::NeverTogether(groups.into_iter().map(patterns).collect())
+                let groups: Vec<Vec<Pattern>> = groups.into_iter().map(patterns).collect();
+                let has = |group: &&Vec<Pattern>, tool: &Pattern| group.iter().any(|listed| listed.matches(&tool.text));
+                if let Some(tool) =
+                    groups.iter().flatten().find(|tool| groups.iter().filter(|group| has(group, tool)).count() > 1)
+                {
+                    return Err(place
+                        .join("never_together")
+                        .problem(format!("`{}` is in two of the entries", tool.text)));
+                }
+                Shape::NeverTogether(groups)
             }
             _ => {
                 return Err(
