@@ -11,6 +11,7 @@ TOOLS = {
     "contacts": {"effect": "read", "trusted_output": {"email": "email"}},
     "mail": {"effect": "send", "sensitive_args": {"to": "email"}},
 }
+MANY_SENDS = {"max_sends": 1_000_000}
 PROFILE = AgentProfile("bench", list(TOOLS), resource_budget=ResourceBudget(max_steps=1_000_000))
 
 
@@ -43,7 +44,7 @@ def deciding(monitor: GateMonitor, result: object) -> float:
 
 
 def figures() -> Iterator[Figure]:
-    monitor = GateMonitor(GateConfig(PROFILE, tools=TOOLS))
+    monitor = GateMonitor(GateConfig(PROFILE, tools=TOOLS, dcbf=MANY_SENDS))
     small, large = contacts(1_100), contacts(105_000)
     text, short = json.dumps(large), json.dumps(small)
     samples = {"text": text, "objects": large, "short": short}
@@ -65,7 +66,9 @@ def figures() -> Iterator[Figure]:
 
     def listing(count: int) -> GateMonitor:
         return GateMonitor(
-            GateConfig(PROFILE, tools=TOOLS, flow={"known": {"email": [c["email"] for c in contacts(count)]}})
+            GateConfig(
+                PROFILE, tools=TOOLS, dcbf=MANY_SENDS, flow={"known": {"email": [c["email"] for c in contacts(count)]}}
+            )
         )
 
     cases = {
