@@ -93,3 +93,17 @@ def test_a_subclass_and_a_refusal_that_is_not_the_answer(driver, ran):
 
     with (secure := secured(driver.agent([Pay()], [paying(900), paying("5")]), **TELL)).monitor.run() as state:
         assert secure.kickoff(INPUTS).raw == "paid 5" and ran == [5] and state.step_count == 1
+
+
+def test_a_flow_and_the_crews_that_it_builds(driver, ran):
+    from crewai.flow import Flow, start
+
+    class Paying(Flow):
+        @start()
+        def begin(self):
+            return driver.agent([tool(payer(ran))], [paying(5), paying(900)]).kickoff(INPUTS)
+
+    secure = secured(Paying())
+    assert refusal(secure.kickoff).tool_name == "pay" and ran == [5]
+    with pytest.raises(AttributeError, match="unguarded"):
+        secure.astream()
