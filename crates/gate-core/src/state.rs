@@ -242,6 +242,7 @@ macro_rules! read {
         }
     };
 }
+pub(crate) use read;
 
 /// Typed reads. A record that was never written has its default.
 impl dyn View + '_ {
@@ -271,6 +272,10 @@ impl dyn View + '_ {
 
     pub fn admitted_call(&self, index: u64) -> Result<Option<PastCall>, StateError> {
         Ok(read!(self, Key::Admitted(index), History))
+    }
+
+    pub fn meter(&self, key: Key) -> Result<Meter, StateError> {
+        Ok(read!(self, key, Meter).unwrap_or_default())
     }
 
     pub fn holds(&self) -> Result<Vec<Hold>, StateError> {

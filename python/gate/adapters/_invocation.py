@@ -12,7 +12,7 @@ from gate._guard import Pauses
 from gate._monitor import GateMonitor, end_run, id_text
 from gate._native import AgentState
 from gate._scope import Scope, current, entered
-from gate.adapters._wrapped import Coverage, offer_hosted
+from gate.adapters._wrapped import Coverage
 
 T = TypeVar("T")
 _END: Any = object()
@@ -22,9 +22,9 @@ class Invocation:
     """Joins the enclosing run where it can. Otherwise it opens one, with that run's tenant, context and deadline."""
 
     def __init__(self, monitor: GateMonitor, request: str | None, conversation: object, coverage: Coverage) -> None:
-        self._hosted = list(coverage.unguarded)
+        self._has_hosted_tools = bool(coverage.unguarded)
         self._monitor = monitor
-        self._request = request and request.encode(errors="replace").decode()
+        self._request = request and _encodable(request)
         self._conversation = id_text(conversation)
         # Read now: a stream may be consumed after the block that made it has ended.
         self._outer = current.get()
@@ -39,13 +39,13 @@ class Invocation:
 
     @property
     def is_nested(self) -> bool:
-        return self._outer is not None and (self._outer.in_agent or self._outer.depth > 0)
+        return _is_inside_agent(self._outer)
 
     def __enter__(self) -> Self:
         outer = self._outer or current.get()
         depth = outer.depth if outer else 0
         # Inside a tool or another agent, the input was written by a model.
-        is_nested = bool(outer and (depth or outer.in_agent))
+        is_nested = _is_inside_agent(outer)
         request = None if is_nested else self._request
         host = outer if outer and outer.monitor is self._monitor else None
         if self.resumes:
@@ -57,17 +57,14 @@ class Invocation:
         self._is_outermost = not (outer and outer.in_agent)
         self.scope = Scope(self._monitor, joined or state or self._open(outer, request), depth, in_agent=True)
         self.scope.pauses = self.make_pauses(self.scope.state) if self.make_pauses else None
-        if outer and is_nested and joined is None:
+        is_apart = is_nested and joined is None
+        if outer and is_apart:
             # Text passes between the two conversations unseen.
             outer.state._hear([], True)
         said = self.said if not is_nested and self.scope.state.request == self._request else []
-        if said[1:] or self.has_history or (is_nested and joined is None):
-            self.scope.state._hear(
-                [text.encode(errors="replace").decode() for text in said], self.has_history or is_nested
-            )
-        if self._hosted:
-            with entered(self.scope):
-                offer_hosted(self._hosted)
+        is_exposed = self.has_history or self._has_hosted_tools or is_apart
+        if said[1:] or is_exposed:
+            self.scope.state._hear([_encodable(text) for text in said], is_exposed)
         return self
 
     def _joinable(self, outer: Scope, request: str | None) -> AgentState | None:
@@ -176,6 +173,14 @@ class Invocation:
         else:
             with entered(self.scope):
                 close()
+
+
+def _is_inside_agent(scope: Scope | None) -> bool:
+    return scope is not None and (scope.in_agent or scope.depth > 0)
+
+
+def _encodable(text: str) -> str:
+    return text.encode(errors="replace").decode()
 
 
 def _refusal(error: BaseException | None) -> ToolExecutionBlocked | None:

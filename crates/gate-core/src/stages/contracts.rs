@@ -60,7 +60,7 @@ pub fn check_result(facts: &Facts, result: &Value) -> Option<Finding> {
     })
 }
 
-fn inputs<'a>(facts: &Facts<'a>, result: &'a Value) -> Inputs<'a> {
+pub fn inputs<'a>(facts: &Facts<'a>, result: &'a Value) -> Inputs<'a> {
     Inputs { args: facts.call.args(), context: &facts.run.context, result, view: facts.view }
 }
 

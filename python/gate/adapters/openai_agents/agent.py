@@ -66,7 +66,7 @@ class SecureAgent(Wrapped):
             deferrals, queue = invocation.scope.pauses, self.approval_queue
             assert isinstance(deferrals, Deferrals)
             held = deferrals.earlier()
-            for item in state.get_interruptions() if queue else ():
+            for item in state.get_interruptions():
                 if queue and (call_id := item.call_id) in held:
                     if (request := queue.get_request(held[call_id])) and request.status == "pending":
                         deferrals.held[call_id] = request.request_id
@@ -90,10 +90,8 @@ class SecureAgent(Wrapped):
         kept_elsewhere = any(
             options.get(key) is not None for key in ("session", "conversation_id", "previous_response_id")
         )
-        invocation.said, invocation.has_history = (
-            said,
-            kept_elsewhere or isinstance(input, RunState) or has_earlier_turns(input),
-        )
+        invocation.said = said
+        invocation.has_history = kept_elsewhere or isinstance(input, RunState) or has_earlier_turns(input)
         invocation.make_pauses = Deferrals if pause and not invocation.is_nested else None
         return invocation
 

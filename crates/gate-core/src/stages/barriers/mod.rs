@@ -9,8 +9,9 @@ pub use self::settings::{Barrier, BarrierSettings, DcbfSettings};
 use self::settings::{Bound, Per, Shape};
 use crate::builtin::OnFail;
 use crate::decision::{Facts, HostCheck, Stop};
-use crate::expr::{Expr, Inputs};
+use crate::expr::Expr;
 use crate::policy::Pattern;
+use crate::stages::contracts;
 use crate::state::{Change, Key, PastCall, Record, RunState, StateError};
 use crate::text::{list, quote};
 use crate::value::{Digest, Number, Repr, Value};
@@ -29,8 +30,10 @@ pub fn holds(now: &Number, next: &Number, kappa: &Number) -> bool {
 
 pub fn check(facts: &Facts, run: &RunState, host: HostCheck, escalations: &mut Vec<Finding>) -> Result<(), Stop> {
     let mut report = |finding: Finding| {
-        let escalation = if finding.escalates { finding } else { return Err(Stop::from(finding)) };
-        escalations.push(escalation);
+        if !finding.escalates {
+            return Err(Stop::from(finding));
+        }
+        escalations.push(finding);
         Ok(())
     };
     budgets(facts, run).map_or(Ok(()), &mut report)?;
@@ -115,42 +118,51 @@ struct Usage<'a> {
 
 impl Usage<'_> {
     fn fault(&self) -> Result<Option<String>, Stop> {
-        let Barrier { name, shape, window, .. } = self.barrier;
-        let amount = self.amount()?;
-        for key in self.keys()? {
-            let whose =
-                if self.barrier.key.is_some() { format!("{name}, for {}", quote(&key)) } else { name.to_string() };
-            match shape {
-                Shape::Total { limit, kappa, .. } => {
-                    let limit = match &**limit {
-                        Bound::Fixed(limit) => limit.clone(),
-                        Bound::Computed(limit) => self.number("limit", limit)?,
-                    };
-                    let (meter, fits) =
-                        (self.meter(&self.id(0, &key))?, |total: &Number| fits(&amount, total, &limit, kappa));
-                    if !fits(&meter.total) {
-                        let frees = window.and_then(|window| meter.frees_up(window, fits));
-                        let frees = frees.map_or(String::new(), |time| {
-                            format!("; enough frees up in {}", span(time - self.facts.now))
-                        });
-                        return Ok(Some(format!("{whose}: {}{frees}", describe(&amount, &meter.total, &limit, kappa))));
-                    }
-                }
-                Shape::NeverTogether(groups) => {
-                    let others: Vec<_> =
-                        groups.iter().enumerate().filter(|(_, tools)| !self.is_one_of(tools)).collect();
-                    let meters = others
-                        .iter()
-                        .map(|(group, _)| self.meter(&self.id(*group, &key)))
-                        .collect::<Result<Vec<_>, _>>()?;
-                    if meters.iter().all(|meter| meter.total > Number::ZERO) {
-                        let met = list(others.iter().flat_map(|(_, tools)| tools.iter().map(|tool| &tool.text)));
-                        return Ok(Some(format!("{whose}: this tool may not be used together with {met}")));
-                    }
-                }
+        let (amount, keys) = (self.amount()?, self.keys()?);
+        match &self.barrier.shape {
+            Shape::Total { limit, kappa, .. } => {
+                let limit = match &**limit {
+                    Bound::Fixed(limit) => limit.clone(),
+                    Bound::Computed(limit) => self.number("limit", limit)?,
+                };
+                self.first_fault(&keys, |key| self.overdrawn(key, &amount, &limit, kappa))
+            }
+            Shape::NeverTogether(groups) => self.first_fault(&keys, |key| self.completed(key, groups)),
+        }
+    }
+
+    fn first_fault(
+        &self,
+        keys: &[String],
+        fault: impl Fn(&str) -> Result<Option<String>, Stop>,
+    ) -> Result<Option<String>, Stop> {
+        let name = &self.barrier.name;
+        for key in keys {
+            if let Some(reason) = fault(key)? {
+                let whose = if self.barrier.key.is_some() { format!(", for {}", quote(key)) } else { String::new() };
+                return Ok(Some(format!("{name}{whose}: {reason}")));
             }
         }
         Ok(None)
+    }
+
+    fn overdrawn(&self, key: &str, amount: &Number, limit: &Number, kappa: &Number) -> Result<Option<String>, Stop> {
+        let (meter, fits) = (self.meter(&self.id(0, key))?, |total: &Number| fits(amount, total, limit, kappa));
+        if fits(&meter.total) {
+            return Ok(None);
+        }
+        let frees = self.barrier.window.and_then(|window| meter.frees_up(window, fits));
+        let frees = frees.map_or(String::new(), |time| format!("; enough frees up in {}", span(time - self.facts.now)));
+        Ok(Some(describe(amount, &meter.total, limit, kappa) + &frees))
+    }
+
+    fn completed(&self, key: &str, groups: &[Vec<Pattern>]) -> Result<Option<String>, Stop> {
+        let others: Vec<_> = groups.iter().enumerate().filter(|(_, tools)| !self.is_one_of(tools)).collect();
+        let meters =
+            others.iter().map(|(group, _)| self.meter(&self.id(*group, key))).collect::<Result<Vec<_>, _>>()?;
+        let met = others.iter().flat_map(|(_, tools)| tools.iter().map(|tool| &tool.text));
+        let all_met = meters.iter().all(|meter| meter.total > Number::ZERO);
+        Ok(all_met.then(|| format!("this tool may not be used together with {}", list(met))))
     }
 
     /// The meters as they stand with this call.
@@ -195,13 +207,7 @@ impl Usage<'_> {
     }
 
     fn meter(&self, id: &Digest) -> Result<Meter, Stop> {
-        let stored = |key| match self.facts.view.get(&key)? {
-            Some(Record::Meter(meter)) => Ok(meter),
-            other => other.map_or_else(
-                || Ok(Meter::default()),
-                |_| Err(StateError("a stored record is of the wrong kind".into())),
-            ),
-        };
+        let view = self.facts.view;
         let meter = match self.barrier.per {
             Per::Run => self
                 .run
@@ -210,8 +216,8 @@ impl Usage<'_> {
                 .find(|(other, _)| other == id)
                 .map(|(_, meter)| meter.clone())
                 .unwrap_or_default(),
-            Per::Conversation => self.facts.view.remembered().and_then(|_| stored(Key::Meter(*id)))?,
-            Per::Tenant => stored(Key::TenantMeter(*id))?,
+            Per::Conversation => view.remembered().and_then(|_| view.meter(Key::Meter(*id)))?,
+            Per::Tenant => view.meter(Key::TenantMeter(*id))?,
         };
         Ok(meter.at(self.facts.now, self.barrier.window))
     }
@@ -242,9 +248,7 @@ impl Usage<'_> {
     }
 
     fn evaluate(&self, expr: &Expr) -> Result<Value, Stop> {
-        let Facts { call, run, view, .. } = self.facts;
-        expr.value(&Inputs { args: call.args(), context: &run.context, result: &Value::Null, view: *view })
-            .map_err(|cause| self.broken(&cause))
+        expr.value(&contracts::inputs(self.facts, &Value::Null)).map_err(|cause| self.broken(&cause))
     }
 
     fn broken(&self, cause: &str) -> Stop {

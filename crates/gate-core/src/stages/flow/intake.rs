@@ -16,7 +16,7 @@ const MAX_KEPT_RESULT_BYTES: usize = 256 << 10;
 
 /// Keeps the user's messages, oldest first. With `exposed`, the model has also read something that GATE has not.
 pub fn hear(view: &dyn View, messages: &[&str], exposed: bool) -> Result<Change, StateError> {
-    let (mut change, mut said) = (Change::default(), view.texts(&Key::Said)?.to_vec());
+    let (mut change, mut said) = (Change::default(), view.said()?.to_vec());
     let messages: Vec<_> = messages.iter().map(|message| text::normal("", &format!(". {message}")).into()).collect();
     if !said.ends_with(&messages) {
         let repeated: foldhash::HashSet<_> = messages.iter().collect();
@@ -62,10 +62,10 @@ pub fn admit(facts: &Facts, change: &mut Change) -> Result<(), StateError> {
             text::naming_keys(value, &mut note);
         }
         if matches!(facts.approval, Approval::Granted(shown) if shown.iter().any(|shown| shown.remember)) {
+            let targets = sources.targets(true);
+            let links = super::links(facts, &targets);
             learned.extend(
-                super::needing_provenance(&sources)
-                    .iter()
-                    .map(|target| fact(Id::vouched(&target.kind, &target.value), true)),
+                targets.iter().chain(&links).map(|target| fact(Id::vouched(&target.kind, &target.value), true)),
             );
         }
         facts.view.learn(learned, change)?;

@@ -57,7 +57,7 @@ pub fn check(sources: &Sources, labels: &Labels, targets: &[Target], findings: &
 
 /// Keeps the values of a secret result, to know them again.
 pub fn remember(view: &dyn View, result: &Value, labels: &mut Labels, change: &mut Change) -> Result<(), StateError> {
-    let mut secrets = view.texts(&Key::Secrets)?.to_vec();
+    let mut secrets = view.secrets()?.to_vec();
     let mut add = |text: &str| {
         let whole = squeezed(text);
         let pieces = whole.chunks(PIECE_BYTES).filter(|piece| {
@@ -97,7 +97,7 @@ fn candidates(value: &Value, name: &str, add: &mut impl FnMut(&str)) {
 }
 
 fn block_secrets(sources: &Sources, labels: &Labels) -> Result<(), Stop> {
-    let kept = if labels.has_secrets { sources.facts.view.texts(&Key::Secrets)? } else { Default::default() };
+    let kept = if labels.has_secrets { sources.facts.view.secrets()? } else { Default::default() };
     let secrets = (!kept.is_empty())
         .then(|| AhoCorasick::new(kept.iter().filter_map(|secret| hex::decode(secret.as_str()).ok())));
     let secrets = secrets.transpose().map_err(|error| StateError(error.to_string()))?;

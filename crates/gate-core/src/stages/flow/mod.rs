@@ -29,8 +29,9 @@ pub fn check(facts: &Facts, findings: &mut Vec<Finding>) -> Result<(), Stop> {
         return Ok(());
     }
     let (labels, sources) = (facts.view.labels()?, Sources::new(facts, flow)?);
+    let targets = sources.targets(true);
     if labels.exposed {
-        check_provenance(&sources, effect, labels.results, findings)?;
+        check_provenance(&sources, &targets, effect, labels.results, findings)?;
         if let Some(stems) = facts.rules.flow.requested_by.iter().find(|stems| !sources.was_asked_for(stems)) {
             let reason = format!(
                 "the user has not asked for this kind of action (by a word such as {})",
@@ -40,7 +41,7 @@ pub fn check(facts: &Facts, findings: &mut Vec<Finding>) -> Result<(), Stop> {
         }
     }
     if effect == Effect::Send || facts.rules.flow.sends {
-        leaks::check(&sources, &labels, &sources.targets(true), findings)?;
+        leaks::check(&sources, &labels, &targets, findings)?;
     }
     Ok(())
 }
@@ -50,34 +51,41 @@ fn effect(facts: &Facts) -> Effect {
     facts.rules.flow.effect.unwrap_or(if facts.inspection.only_reads { Effect::Read } else { Effect::Send })
 }
 
-/// The sensitive values, and the links in any argument.
-fn needing_provenance(sources: &Sources) -> Vec<Target> {
-    let mut targets = sources.targets(true);
+/// The links in any argument, beside those that are sensitive values already.
+fn links(facts: &Facts, targets: &[Target]) -> Vec<Target> {
+    let mut found = Vec::new();
     let whole: foldhash::HashSet<_> = targets.iter().map(|target| text::normal(text::LINK, &target.value)).collect();
-    for (arg, value) in sources.facts.call.args().in_written_order() {
+    for (arg, value) in facts.call.args().in_written_order() {
         Value::find_text(value, &mut |written| {
             let links =
                 text::links(written).map(|link| text::normal(text::LINK, link)).filter(|link| !whole.contains(link));
-            targets.extend(links.map(|value| Target { arg: arg.clone(), kind: text::LINK.into(), value }));
+            found.extend(links.map(|value| Target { arg: arg.clone(), kind: text::LINK.into(), value }));
             None::<()>
         });
     }
-    targets
+    found
 }
 
-fn check_provenance(sources: &Sources, effect: Effect, results: u64, findings: &mut Vec<Finding>) -> Result<(), Stop> {
+fn check_provenance(
+    sources: &Sources,
+    targets: &[Target],
+    effect: Effect,
+    results: u64,
+    findings: &mut Vec<Finding>,
+) -> Result<(), Stop> {
     let mut faults = indexmap::IndexMap::<_, Vec<String>>::new();
-    for Target { arg, kind, value } in needing_provenance(sources) {
+    let links = links(sources.facts, targets);
+    for Target { arg, kind, value } in targets.iter().chain(&links) {
         let is_text = kind == text::LINK || kind == text::WORDS;
         let enough = if effect == Effect::Destroy && !is_text { Source::Chosen } else { Source::TrustedField };
         if faults.get(&arg).is_some_and(|reasons| reasons.len() >= EXPLAINED_VALUES) {
             continue;
         }
-        let reason = match sources.of(&kind, &value, enough)? {
+        let reason = match sources.of(kind, value, enough)? {
             source if source >= enough => continue,
-            Source::TrustedField => format!("the user did not name {}, directly or by its title", quote(&value)),
-            Source::Laundered => format!("{} was written by the agent itself before it was read back", quote(&value)),
-            _ => sources.where_seen(&value, results)?,
+            Source::TrustedField => format!("the user did not name {}, directly or by its title", quote(value)),
+            Source::Laundered => format!("{} was written by the agent itself before it was read back", quote(value)),
+            _ => sources.where_seen(value, results)?,
         };
         faults.entry(arg).or_default().push(reason);
     }

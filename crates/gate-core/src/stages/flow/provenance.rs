@@ -47,7 +47,7 @@ pub struct Sources<'a> {
 
 impl<'a> Sources<'a> {
     pub fn new(facts: &'a Facts<'a>, flow: &'a Flow) -> Result<Self, StateError> {
-        Ok(Self { facts, flow, said: facts.view.texts(&Key::Said)?, context: OnceCell::new() })
+        Ok(Self { facts, flow, said: facts.view.said()?, context: OnceCell::new() })
     }
 
     /// The values of the call's sensitive arguments. With `all`, an undeclared tool's arguments are all sensitive.

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 
 use crate::call::CallId;
-use crate::state::{Change, Key, Record, StateError, View};
+use crate::state::{Change, Key, Record, StateError, View, read};
 use crate::value::Value;
 
 /// Values are spread over this many records, so that a look-up reads one small record and a large result writes no more.
@@ -60,7 +60,7 @@ impl Id {
         Self((hash >> 64) as u64, hash as u64 & !1)
     }
 
-    /// The agent wrote it somewhere, and the user had not said it.
+    /// The agent wrote it somewhere, after reading untrusted text.
     pub fn written(value: &str) -> Self {
         let Self(high, low) = Self::vouched("", value);
         Self(high, low | 1)
@@ -75,30 +75,23 @@ impl Id {
     }
 }
 
-fn wrong_kind() -> StateError {
-    StateError("a stored record is of the wrong kind".into())
-}
-
 impl dyn View + '_ {
     /// Calls that the stage never saw, under another policy or in a history that is gone, count as untrusted.
     pub(super) fn labels(&self) -> Result<Labels, StateError> {
-        let mut labels = match self.get(&Key::Labels)? {
-            Some(Record::Labels(labels)) => labels,
-            None => Labels::default(),
-            Some(_) => return Err(wrong_kind()),
-        };
+        let mut labels = read!(self, Key::Labels, Labels).unwrap_or_default();
         let head = self.head()?;
         labels.exposed |= head.forgotten || head.succeeded > labels.clock;
         labels.lost_secrets |= head.forgotten;
         Ok(labels)
     }
 
-    /// The user's messages, oldest first, or the secret values.
-    pub(super) fn texts(&self, key: &Key) -> Result<Arc<[SmolStr]>, StateError> {
-        match self.get(key)? {
-            Some(Record::Said(texts) | Record::Secrets(texts)) => Ok(texts),
-            other => other.map_or_else(|| Ok(Arc::default()), |_| Err(wrong_kind())),
-        }
+    /// The user's messages, oldest first.
+    pub(super) fn said(&self) -> Result<Arc<[SmolStr]>, StateError> {
+        Ok(read!(self, Key::Said, Said).unwrap_or_default())
+    }
+
+    pub(super) fn secrets(&self) -> Result<Arc<[SmolStr]>, StateError> {
+        Ok(read!(self, Key::Secrets, Secrets).unwrap_or_default())
     }
 
     pub(super) fn fact(&self, id: Id) -> Result<Option<Fact>, StateError> {
@@ -126,9 +119,6 @@ impl dyn View + '_ {
     }
 
     fn facts(&self, key: &Key) -> Result<Arc<[Fact]>, StateError> {
-        match self.get(key)? {
-            Some(Record::Facts(facts)) => Ok(facts),
-            other => other.map_or_else(|| Ok(Arc::default()), |_| Err(wrong_kind())),
-        }
+        Ok(read!(self, *key, Facts).unwrap_or_default())
     }
 }
