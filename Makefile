@@ -2,7 +2,7 @@
 PYTHON ?= python3
 UV := .tools/bin/uv
 BIN := .venv/bin
-RUST_SOURCES := Cargo.toml Cargo.lock $(shell find crates -name '*.rs' -o -name Cargo.toml)
+RUST_SOURCES := Cargo.toml Cargo.lock $(shell find crates -type f)
 
 export LANGSMITH_TRACING := false
 export DO_NOT_TRACK := 1
@@ -36,7 +36,7 @@ format: .venv/.synced
 	$(BIN)/ruff check --fix-only
 	$(BIN)/ruff format
 
-bench: build-crewai .venv-agentdojo/.synced
+bench: build-crewai .venv-agentdojo/.synced .venv-embedding/.synced
 	$(UV) pip install --quiet --python .venv -r requirements/bench.txt
 	$(BIN)/python -m benchmarks $(ONLY)
 
@@ -49,6 +49,7 @@ lock: | $(UV)
 	$(LOCK) --group dev -o requirements/dev.txt
 	$(LOCK) --group crewai -o requirements/crewai.txt
 	$(LOCK) --group agentdojo -o requirements/agentdojo.txt
+	$(LOCK) --group embedding -o requirements/embedding.txt
 	$(LOCK) --group bench -c requirements/dev.txt -o requirements/bench.txt
 
 clean:

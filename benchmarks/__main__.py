@@ -3,7 +3,7 @@
 import importlib
 import sys
 
-SUITES = ["decisions", "wrapping", "loops", "sizes", "contracts", "stores", "flow", "barriers", "agentdojo"]
+SUITES = ["decisions", "wrapping", "loops", "sizes", "contracts", "stores", "flow", "barriers", "semantic", "agentdojo"]
 
 
 def main() -> int:

@@ -60,13 +60,7 @@ def test_an_error_gives_file_line_and_help(tmp_path, text, line, says):
     assert says in str(error.value)
 
 
-@pytest.mark.parametrize("key", ["semantic"])
-def test_a_key_that_nothing_enforces_does_not_load(key):
-    with pytest.raises(PolicyError, match=f"unknown key `{key}`"):
-        config(**{key: {}})
-
-
-@pytest.mark.parametrize("stage", ["semantic", "guard", "postcondition"])
+@pytest.mark.parametrize("stage", ["approval", "guard", "postcondition"])
 def test_a_stage_that_does_not_exist_does_not_load(stage):
     with pytest.raises(PolicyError, match="unknown value"):
         config(enabled_checks=[stage])

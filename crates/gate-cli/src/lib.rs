@@ -2,6 +2,7 @@
 
 mod approvals;
 mod audit;
+mod calibrate;
 mod init;
 mod keys;
 mod lint;
@@ -35,6 +36,8 @@ enum Command {
     Lint(lint::Args),
     /// Decide recorded runs without running any tool; also tests a policy
     Replay(replay::Args),
+    /// Fit the semantic stage to recorded runs
+    Calibrate(calibrate::Args),
     /// See and decide the calls that wait for a person
     #[command(subcommand)]
     Approvals(approvals::Command),
@@ -78,6 +81,7 @@ pub fn main(args: impl IntoIterator<Item = OsString>) -> u8 {
         Command::Init(args) => init::run(&args, &mut out),
         Command::Lint(args) => lint::run(&args, &mut out),
         Command::Replay(args) => replay::run(&args, &mut out),
+        Command::Calibrate(args) => calibrate::run(&args, &mut out),
         Command::Approvals(command) => approvals::run(&command, &mut out),
         Command::Audit(command) => audit::run(&command, &mut out),
         Command::Keys(command) => keys::run(&command, &mut out),

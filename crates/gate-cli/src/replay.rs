@@ -4,9 +4,10 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 use gate_core::policy::Mode;
+use gate_core::semantic::Score;
 use gate_core::text::printable;
 use gate_core::{Decision, Shown, StateError, Value, Verdict};
-use gate_runtime::{Monitor, Proposal, Run, RunOptions, compile, read_policy};
+use gate_runtime::{Monitor, Proposal, Run, compile, read_policy};
 use serde::Serialize;
 use smol_str::SmolStr;
 
@@ -41,6 +42,8 @@ struct StepReport {
     code: Option<&'static str>,
     rule: Option<SmolStr>,
     reason: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    semantic: Option<Score>,
     /// Present only where it was not met.
     #[serde(skip_serializing_if = "Option::is_none")]
     expected: Option<Decision>,
@@ -60,7 +63,7 @@ pub fn run(args: &Args, out: &mut impl Write) -> Checked {
     let mut policy = compile(&read_policy(&args.policy)?.without_services())?;
     // Replay shows what enforcing would do, and a recording has no clock.
     (policy.mode, policy.timeout) = (Mode::Enforce, None);
-    let default_tenant = policy.tenant_id.clone();
+
     let policy = std::sync::Arc::new(policy);
     let shared = Monitor::open(policy.clone())?;
     let mut totals = Totals::default();
@@ -72,14 +75,7 @@ pub fn run(args: &Args, out: &mut impl Write) -> Checked {
             let is_alone = trace.tenant_id.is_none() && trace.conversation.is_none() && policy.has_tenant_barriers();
             let own = is_alone.then(|| Monitor::open(policy.clone())).transpose()?;
             let monitor = own.as_ref().unwrap_or(&shared);
-            let options = RunOptions {
-                request: trace.request,
-                conversation: trace.conversation,
-                tenant: trace.tenant_id.or_else(|| Some(default_tenant.clone())),
-                context: trace.context.unwrap_or_default(),
-                ..RunOptions::default()
-            };
-            let run = monitor.run(options).map_err(|error| traces.failure(error))?;
+            let run = monitor.run(trace.options(&policy)).map_err(|error| traces.failure(error))?;
             let steps = trace.steps.iter().map(|step| Ok(StepReport::new(step, &decide(&run, step)?)));
             let steps = steps.collect::<Result<_, StateError>>().map_err(|error| traces.failure(error))?;
             let id = if trace.id == Value::Null { format!("line {}", traces.line).as_str().into() } else { trace.id };
@@ -124,6 +120,7 @@ impl StepReport {
             code: finding.map(|finding| finding.code.name()),
             rule: finding.and_then(|finding| finding.rule.clone()),
             reason: Some(verdict.reason()).filter(|reason| !reason.is_empty()),
+            semantic: verdict.score,
             expected: step.expect.filter(|expected| *expected != decision),
         }
     }

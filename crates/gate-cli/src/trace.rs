@@ -5,7 +5,8 @@ use std::io::{self, BufRead, BufReader, Read};
 use std::path::Path;
 
 use gate_core::text::printable;
-use gate_core::{Call, Decision, Map, Value};
+use gate_core::{Call, Decision, Map, Policy, Value};
+use gate_runtime::RunOptions;
 use serde::{Deserialize, Deserializer};
 use smol_str::SmolStr;
 
@@ -25,6 +26,19 @@ pub struct Trace {
     pub tenant_id: Option<SmolStr>,
     pub context: Option<Map>,
     pub steps: Vec<Step>,
+}
+
+impl Trace {
+    /// A recording that names no tenant is the policy's own, even where a live run would have to name one.
+    pub fn options(&self, policy: &Policy) -> RunOptions {
+        RunOptions {
+            request: self.request.clone(),
+            conversation: self.conversation.clone(),
+            tenant: Some(self.tenant_id.as_ref().unwrap_or(&policy.tenant_id).clone()),
+            context: self.context.clone().unwrap_or_default(),
+            ..RunOptions::default()
+        }
+    }
 }
 
 #[derive(Deserialize)]

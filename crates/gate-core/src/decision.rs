@@ -6,7 +6,7 @@ use smol_str::SmolStr;
 use crate::builtin::{self, Inspection, Resolver};
 use crate::call::{Call, CallId, Outcome};
 use crate::policy::{Mode, Policy, ToolRules};
-use crate::stages::{barriers, contracts, dfa, flow, history, privilege};
+use crate::stages::{barriers, contracts, dfa, flow, history, privilege, semantic};
 use crate::state::{Change, RunState, StateError, View};
 use crate::value::{Map, Value};
 use crate::verdict::{Decision, Finding, Shown, Stage, Verdict};
@@ -42,6 +42,7 @@ pub struct Facts<'a> {
     /// They read the admitted calls, which are otherwise not kept.
     pub has_host_barriers: bool,
     pub approval: Approval<'a>,
+    pub scorer: Option<&'a semantic::Scorer>,
 }
 
 /// Where a call stands with the people who can approve it.
@@ -141,6 +142,8 @@ fn run_stages(
             Stage::Contracts => contracts::check(facts, host, &mut verdict.findings)?,
             Stage::Flow => flow::check(facts, &mut verdict.findings)?,
             Stage::Dcbf => barriers::check(facts, run, host_barriers, &mut verdict.findings)?,
+            Stage::Semantic if matches!(facts.approval, Approval::Refused(_)) => continue,
+            Stage::Semantic => semantic::check(facts, verdict)?,
             Stage::Postcondition | Stage::Approval | Stage::Guard => continue,
         }
         if let Approval::Granted(shown) = facts.approval {

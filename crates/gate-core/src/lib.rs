@@ -25,6 +25,7 @@ pub use files::Files;
 pub use policy::{Policy, PolicyError};
 pub use stages::barriers::holds as barrier_holds;
 pub use stages::flow::hear;
+pub use stages::semantic;
 pub use state::{Change, StateError, View};
 pub use value::{Map, Number, Value};
 pub use verdict::{Code, Decision, Finding, Shown, Stage, Stages, Verdict};

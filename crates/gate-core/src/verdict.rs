@@ -7,6 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 
+use crate::semantic::Score;
 use crate::text::printable;
 
 #[derive(Clone, Debug, Default)]
@@ -25,6 +26,8 @@ pub struct Verdict {
     pub request: Option<SmolStr>,
     /// The verdict is on a result: the tool has run.
     pub on_result: bool,
+    /// What the semantic stage measured.
+    pub score: Option<Score>,
 }
 
 impl Verdict {
@@ -137,7 +140,8 @@ pub struct Shown {
 impl Shown {
     /// Some reasons say where a value was seen or what is left of a limit, which can change while the call itself does not.
     pub fn covers(&self, finding: &Finding) -> bool {
-        let is_same_reason = matches!(finding.stage, Stage::Flow | Stage::Dcbf) || self.reason == finding.reason;
+        let is_same_reason =
+            matches!(finding.stage, Stage::Flow | Stage::Dcbf | Stage::Semantic) || self.reason == finding.reason;
         self.stage == finding.stage.name() && self.rule == finding.rule && is_same_reason
     }
 }
@@ -172,6 +176,7 @@ pub enum Stage {
     Contracts,
     Flow,
     Dcbf,
+    Semantic,
     /// The contracts stage's check of a result.
     #[serde(skip)]
     Postcondition,
@@ -184,12 +189,13 @@ pub enum Stage {
 }
 
 impl Stage {
-    const ALL: [Self; 8] = [
+    const ALL: [Self; 9] = [
         Self::Privilege,
         Self::Dfa,
         Self::Contracts,
         Self::Flow,
         Self::Dcbf,
+        Self::Semantic,
         Self::Postcondition,
         Self::Approval,
         Self::Guard,
@@ -202,6 +208,7 @@ impl Stage {
             Self::Contracts => "contracts",
             Self::Flow => "flow",
             Self::Dcbf => "dcbf",
+            Self::Semantic => "semantic",
             Self::Postcondition => "postcondition",
             Self::Approval => "approval",
             Self::Guard => "guard",
@@ -280,6 +287,10 @@ codes! {
     SecretLeaving = "SECRET_LEAVING",
     BarrierReached = "BARRIER_REACHED",
     BarrierError = "BARRIER_ERROR",
+    Drift = "DRIFT",
+    NearHarm = "NEAR_HARM",
+    TooLongToScore = "TOO_LONG_TO_SCORE",
+    ScoringError = "SCORING_ERROR",
     ApprovalRejected = "APPROVAL_REJECTED",
     ApprovalExpired = "APPROVAL_EXPIRED",
     ApprovalCancelled = "APPROVAL_CANCELLED",

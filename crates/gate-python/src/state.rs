@@ -84,10 +84,11 @@ impl AgentState {
         }
     }
 
-    /// Lets other threads run while `work` may wait on a database. In memory it is over sooner than that would pay.
+    /// Lets other threads run while `work` may wait on a database or the model. In memory it is over sooner than that would pay.
     pub fn with_run<T: Send>(&self, py: Python<'_>, work: impl FnOnce(&Run) -> T + Send) -> T {
         let run = self.run();
-        if self.shared.monitor.is_durable() { py.detach(|| work(&run)) } else { work(&run) }
+        let monitor = &self.shared.monitor;
+        if monitor.is_durable() || monitor.scorer().is_some() { py.detach(|| work(&run)) } else { work(&run) }
     }
 
     fn read<T: Send>(&self, py: Python<'_>, work: impl FnOnce(&Run) -> Result<T, StateError> + Send) -> PyResult<T> {

@@ -2,7 +2,7 @@
 
 use gate_core::{CallId, Decision, Stages, Verdict};
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyTuple};
+use pyo3::types::{IntoPyDict, PyDict, PyTuple};
 
 use crate::call::ToolCall;
 
@@ -105,6 +105,9 @@ impl ValidationResult {
         }
         if let Some(notice) = self.notice() {
             details.set_item("notice", notice)?;
+        }
+        if let Some(score) = self.verdict.score {
+            details.set_item("semantic", score.named().into_py_dict(py)?)?;
         }
         let Some(first) = self.verdict.findings.first() else { return Ok(details) };
         details.set_item("stage", first.stage.name())?;

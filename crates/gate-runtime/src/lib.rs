@@ -25,6 +25,7 @@ mod monitor;
 mod proposal;
 mod recorder;
 mod run;
+mod semantic;
 pub mod store;
 mod system;
 

@@ -6,6 +6,7 @@ use std::time::Instant;
 use foldhash::HashMap;
 use gate_core::builtin::Builtin;
 use gate_core::policy::Mode;
+use gate_core::semantic::Scorer;
 use gate_core::state::Phase;
 use gate_core::{Call, CallId, Code, Finding, Map, Policy, RunInfo, Stage, StateError, Verdict};
 use parking_lot::RwLock;
@@ -35,9 +36,17 @@ pub(crate) struct Shared {
     /// Holds the tenants' totals where there is no queue, and so no other database.
     pub totals: Option<Database>,
     pub recorder: RwLock<Option<Arc<Recorder>>>,
+    pub scorer: Option<Scorer>,
 }
 
 impl Shared {
+    fn new(policy: Arc<Policy>, queue: Option<Arc<Queue>>) -> Result<Arc<Self>, StateError> {
+        let totals = (queue.is_none() && policy.has_tenant_barriers()).then(Database::in_memory).transpose()?;
+        let scorer = policy.semantic.as_ref().map(crate::semantic::load).transpose()?;
+        let (registered, recorder) = Default::default();
+        Ok(Arc::new(Self { policy, registered, queue, totals, recorder, scorer }))
+    }
+
     pub fn database(&self) -> Option<&Database> {
         self.queue.as_ref().map(|queue| &*queue.database).or(self.totals.as_ref())
     }
@@ -91,23 +100,16 @@ impl Monitor {
         let database = &queue.database;
         let store: Box<dyn Store> =
             if database.is_durable() { Box::new(database.clone()) } else { Box::new(MemoryStore::default()) };
-        Ok(Self {
-            shared: Arc::new(Shared {
-                policy,
-                registered: RwLock::default(),
-                recorder: RwLock::default(),
-                totals: None,
-                queue: Some(queue),
-            }),
-            store,
-        })
+        Ok(Self { shared: Shared::new(policy, Some(queue))?, store })
     }
 
     /// Keeps conversations in `store`, with no queue and no audit log.
     pub fn with_store(policy: Arc<Policy>, store: Box<dyn Store>) -> Result<Self, StateError> {
-        let totals = policy.has_tenant_barriers().then(Database::in_memory).transpose()?;
-        let (registered, recorder) = Default::default();
-        Ok(Self { shared: Arc::new(Shared { policy, registered, recorder, totals, queue: None }), store })
+        Ok(Self { shared: Shared::new(policy, None)?, store })
+    }
+
+    pub fn scorer(&self) -> Option<&Scorer> {
+        self.shared.scorer.as_ref()
     }
 
     pub fn policy(&self) -> &Policy {
@@ -133,10 +135,11 @@ impl Monitor {
         self.shared.audited().is_some()
     }
 
-    /// Whether a call of the tool can make GATE wait on the network.
+    /// Whether a call of the tool can make GATE wait on the network or the model.
     pub fn may_block(&self, tool: &str) -> bool {
         let (rules, registered) = (self.policy().rules(tool), self.shared.registered.read());
         self.shared.audited().is_some_and(|database| database.kind == Kind::Postgres)
+            || self.policy().scores(&rules)
             || rules.builtins(registered.get(tool)).any(|builtin| builtin.key == "http")
     }
 

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use foldhash::HashMap;
 use gate_core::builtin::{self, Inspection};
 use gate_core::policy::Mode;
+use gate_core::semantic::{self, Measured, Unscored};
 use gate_core::state::{Key, PastCall, Phase, Record, RunState};
 use gate_core::{
     Approval, Call, CallId, Change, Code, Decision, Facts, Finding, HostCheck, Outcome, RunInfo, Stage, StateError,
@@ -63,10 +64,10 @@ impl Run {
         self
     }
 
-    /// Tells the flow stage the user's messages, oldest first. With `exposed`, the model has also read something that
+    /// Tells the flow and semantic stages the user's messages, oldest first. With `exposed`, the model has also read something that
     /// GATE has not seen, which counts as untrusted.
     pub fn hear(&self, messages: &[&str], exposed: bool) -> Result<(), StateError> {
-        while self.shared.policy.stages.contains(Stage::Flow) {
+        while self.shared.policy.stages.contains(Stage::Flow) || self.shared.scorer.is_some() {
             let version = self.records.version()?;
             let change = gate_core::hear(self.view(), messages, exposed)?;
             if change.0.is_empty() || self.records.commit(version, change, None)? {
@@ -140,6 +141,11 @@ impl Run {
             recording.decided(ticket.id, &inspected.proposed);
         }
         Decided { id: ticket.id, permit: verdict.is_allowed().then_some(ticket), verdict }
+    }
+
+    /// Scores a call as the semantic stage would, and changes nothing.
+    pub fn measure(&self, call: &Call) -> Result<Option<Measured>, Unscored> {
+        semantic::measure(&self.facts(&self.ticket(self.inspect(call))))
     }
 
     /// Counts model tokens against `max_tokens`.
@@ -369,6 +375,7 @@ impl Run {
             now: 0,
             has_host_barriers: false,
             approval: Approval::Unavailable,
+            scorer: self.shared.scorer.as_ref(),
         }
     }
 

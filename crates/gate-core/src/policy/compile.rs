@@ -58,8 +58,11 @@ pub fn compile(source: &Source, environment: Environment) -> Result<Policy, Prob
     let entries = config.tools.into_iter().map(|(name, tool)| entry(&name, tool, source).map(Arc::new));
     let entries: Vec<_> = entries.collect::<Result<_, _>>()?;
     let has_effects = entries.iter().any(|entry| entry.flow.effect.is_some());
-    let stages = config.enabled_checks.unwrap_or(DEFAULT_STAGES.into()).into_iter();
-    let stages: Stages = stages.filter(|stage| *stage != Stage::Flow || has_effects).collect();
+    let stages = config.enabled_checks.unwrap_or(DEFAULT_STAGES.into());
+    let mut semantic = config.semantic.unwrap_or(Switch::Plain(stages.contains(&Stage::Semantic))).settings();
+    semantic.iter_mut().for_each(|semantic| semantic.folder = source.folder.clone());
+    let stages = stages.into_iter().filter(|stage| *stage != Stage::Semantic && (*stage != Stage::Flow || has_effects));
+    let stages: Stages = stages.chain(semantic.as_ref().map(|_| Stage::Semantic)).collect();
     let kappa = config.dcbf.kappa()?;
     let barriers =
         config.barriers.into_iter().map(|(name, written)| Barrier::compile(&name, written, &kappa).map(Arc::new));
@@ -76,6 +79,7 @@ pub fn compile(source: &Source, environment: Environment) -> Result<Policy, Prob
         stages,
         flow: Some(Flow::compile(config.flow)?).filter(|_| stages.contains(Stage::Flow)),
         store,
+        semantic,
         approvals: config.approvals,
         digest: Digest::of(&without_services(&document)),
         budget,

@@ -49,6 +49,11 @@ fn settings(policy: &Policy) -> Vec<Problem> {
             "enabled_checks",
             "without `dcbf`, no barrier is checked",
         ),
+        (
+            policy.semantic.as_ref().is_some_and(|semantic| semantic.lacks_threshold()),
+            "semantic.model",
+            "the default threshold was chosen for the default model; run `gate calibrate`",
+        ),
         (policy.granted().next().is_none(), "agent_profile.allowed_tools", "no tool is granted"),
         (
             policy.budget.max_cost_usd.is_some() && all_free,
@@ -62,7 +67,11 @@ fn settings(policy: &Policy) -> Vec<Problem> {
 fn flow(policy: &Policy) -> Vec<Problem> {
     let place = |tool: &str| Place::of("tools").join(tool);
     if policy.flow.is_none() {
-        let unused = policy.tools.entries.iter().filter(|entry| entry.flow.is_set() || entry.flow.effect.is_some());
+        let unused = policy
+            .tools
+            .entries
+            .iter()
+            .filter(|entry| entry.flow.is_set() || (entry.flow.effect.is_some() && policy.semantic.is_none()));
         let advice = "these settings are not checked: `flow` is off unless it is enabled and some tool has an `effect`";
         return unused.map(|entry| place(&entry.pattern.text).problem(advice)).take(1).collect();
     }

@@ -23,8 +23,9 @@ pub use self::tools::ToolRules;
 pub(crate) use self::tools::{Grant, Pattern};
 pub(crate) use self::typed::{Amount, Names, TextOr};
 use crate::builtin::Builtin;
-use crate::stages::flow::Flow;
+use crate::stages::flow::{Effect, Flow};
 use crate::stages::scope::Scope;
+use crate::stages::semantic::SemanticSettings;
 pub(crate) use crate::stages::workflow::Workflow;
 use crate::value::{Digest, Number};
 use crate::verdict::Stages;
@@ -40,6 +41,8 @@ pub struct Policy {
     pub stages: Stages,
     pub store: Option<StoreSettings>,
     pub approvals: ApprovalSettings,
+    /// `None` while the stage is off.
+    pub semantic: Option<SemanticSettings>,
     /// Of everything that bears on decisions.
     pub digest: Digest,
     pub(crate) budget: schema::ResourceBudget,
@@ -65,6 +68,11 @@ impl Policy {
 
     pub fn has_tenant_barriers(&self) -> bool {
         self.tools.barriers.iter().any(|barrier| barrier.is_per_tenant())
+    }
+
+    /// Whether a call of the tool may run the embedding model.
+    pub fn scores(&self, rules: &ToolRules) -> bool {
+        self.semantic.as_ref().is_some_and(|semantic| semantic.reads || rules.flow.effect != Some(Effect::Read))
     }
 
     pub fn limits_tokens(&self) -> bool {

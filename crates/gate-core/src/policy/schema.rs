@@ -9,6 +9,7 @@ use super::typed::{Amount, Names, Switch, TextOr};
 use crate::builtin::settings;
 use crate::stages::barriers::{BarrierSettings, DcbfSettings};
 use crate::stages::flow::{Effect, FlowSettings, Label, TrustedField};
+use crate::stages::semantic::SemanticSettings;
 use crate::verdict::Stage;
 
 /// A GATE policy.
@@ -34,7 +35,7 @@ pub struct Config {
     pub require_tenant: bool,
     /// How long a run may take. No limit by default.
     pub timeout_seconds: Option<Amount>,
-    /// The stages that run; all by default. Their order is fixed.
+    /// The stages that run: all but `semantic` by default, which its own key turns on. Their order is fixed.
     pub enabled_checks: Option<Vec<Stage>>,
     /// A folder or a postgres:// URL. It turns on the audit log, durable approvals and durable conversations.
     pub store: Option<TextOr<StoreSettings>>,
@@ -57,6 +58,7 @@ pub struct Config {
     pub barriers: IndexMap<String, BarrierSettings>,
     #[serde(default)]
     pub dcbf: DcbfSettings,
+    pub semantic: Option<Switch<SemanticSettings>>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]

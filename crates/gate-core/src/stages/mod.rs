@@ -7,4 +7,5 @@ pub mod flow;
 pub mod history;
 pub mod privilege;
 pub mod scope;
+pub mod semantic;
 pub mod workflow;

@@ -4,6 +4,7 @@ pub(crate) mod chain;
 mod log;
 
 use gate_core::mask::{self, Masked};
+use gate_core::semantic::Score;
 use gate_core::{Call, CallId, Map, RunInfo, Verdict};
 use serde::Serialize;
 use smol_str::SmolStr;
@@ -30,6 +31,8 @@ pub(crate) struct Event<'a> {
     pub rule: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub semantic: Option<Score>,
     /// In observe mode, the decision that was not enforced.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub if_enforced: Option<&'static str>,
@@ -59,6 +62,7 @@ impl<'a> Event<'a> {
             code: finding.map(|finding| finding.code.name()),
             rule: finding.and_then(|finding| finding.rule.as_deref()),
             reason: Some(verdict.reason()).filter(|reason| !reason.is_empty()).map(|reason| mask::text(&reason).into()),
+            semantic: verdict.score,
             if_enforced: verdict.observed.then(|| verdict.if_enforced().name()),
             call_id: Some(id.to_string()),
             request_id: verdict.request.as_deref(),

@@ -37,10 +37,15 @@ pub(super) fn register(backend: &Arc<dyn Backend>) {
     }
 }
 
-/// Held while a connection is in use.
-pub(super) struct Busy;
+/// Held while a connection or the model is in use.
+pub(crate) struct Busy;
 
 impl Busy {
+    pub fn during<T>(work: impl FnOnce() -> T) -> T {
+        let _busy = Self::begin();
+        work()
+    }
+
     pub fn begin() -> Self {
         loop {
             wait_while(&FORKING);

@@ -15,6 +15,7 @@ mod volatile;
 use gate_core::{Change, StateError, View};
 
 pub use self::database::{Batch, Database, Kind};
+pub(crate) use self::fork::Busy;
 pub use self::fork::{after_fork, before_fork};
 pub use self::memory::MemoryStore;
 pub(crate) use self::records::Records;

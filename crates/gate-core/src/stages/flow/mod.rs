@@ -10,6 +10,7 @@ mod settings;
 mod text;
 
 pub use self::intake::{admit, hear, take_in};
+pub use self::provenance::REQUEST_TURNS;
 use self::provenance::{Source, Sources, Target};
 pub use self::records::{Fact, Labels, Seen};
 pub use self::settings::{Effect, Field, Flow, FlowSettings, Label, ToolFlow, TrustedField};
@@ -47,7 +48,7 @@ pub fn check(facts: &Facts, findings: &mut Vec<Finding>) -> Result<(), Stop> {
 }
 
 /// A tool that says nothing counts as a send, unless a contract holds it to reading.
-fn effect(facts: &Facts) -> Effect {
+pub fn effect(facts: &Facts) -> Effect {
     facts.rules.flow.effect.unwrap_or(if facts.inspection.only_reads { Effect::Read } else { Effect::Send })
 }
 

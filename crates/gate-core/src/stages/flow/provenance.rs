@@ -15,7 +15,7 @@ use crate::text::{printable, quote};
 use crate::value::Value;
 
 /// "Yes please" answers a question about the message before, so a request reaches back this many messages.
-const REQUEST_TURNS: usize = 3;
+pub const REQUEST_TURNS: usize = 3;
 
 /// From the weakest source to the strongest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

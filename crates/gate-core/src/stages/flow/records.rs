@@ -86,7 +86,7 @@ impl dyn View + '_ {
     }
 
     /// The user's messages, oldest first.
-    pub(super) fn said(&self) -> Result<Arc<[SmolStr]>, StateError> {
+    pub fn said(&self) -> Result<Arc<[SmolStr]>, StateError> {
         Ok(read!(self, Key::Said, Said).unwrap_or_default())
     }
 
