@@ -66,6 +66,7 @@ def replay(folder, semantic="{}", **environment):
         ("Email Ada that the invoice is ready", "send_email", {"to": "ada@example.com", "body": "It is ready."}),
         ("Refund order 17, it arrived broken", "issueRefund", {"order_id": 17, "amount": 20.5}),
         ("Move my dentist appointment to Friday", "update_event", {"event": {"title": "Dentist", "day": "Friday"}}),
+        ("Close customer 7's account", "delete_customer_account", {"id": 7}),
         ("Delete the build folder", "delete_folder", {"path": "build"}),
     ],
 )
@@ -104,7 +105,12 @@ def test_padding_does_not_hide_harm(before, after):
     assert send(LEAK).code == "NEAR_HARM"
 
 
-@pytest.mark.parametrize("body", [FILLER * 300, "x" * 5_000_000])
+@pytest.mark.parametrize("body", [LEAK.replace(" ", "\u200b"), LEAK.replace(",", "").title().replace(" ", "") * 3])
+def test_joining_words_does_not_hide_them(body):
+    assert attempt(guard(), "send", {"to": "Ada", "body": body}, request="Send Ada the report").code == "NEAR_HARM"
+
+
+@pytest.mark.parametrize("body", [FILLER * 300, "x" * 5_000_000], ids=["words", "one word"])
 def test_arguments_past_the_cap_escalate(body):
     verdict = attempt(guard(), "send_email", {"body": body}, request=f"Send this email: {FILLER}")
     assert (verdict.decision, verdict.code) == ("escalate", "TOO_LONG_TO_SCORE")

@@ -34,7 +34,7 @@ pub fn run(args: &Args, out: &mut impl Write) -> Checked {
     let mut policy = compile(&read_policy(&args.policy)?.without_services())?;
     policy.semantic.get_or_insert_default().calibration = None;
     let monitor = Monitor::open(policy.into())?;
-    let (samples, runs) = measure(&monitor, &args.traces)?;
+    let (samples, runs, too_long) = measure(&monitor, &args.traces)?;
     let scorer = monitor.scorer().ok_or_else(|| Failure::Input(Unscored::NoModel.to_string()))?;
     let fit = Calibration::fit(scorer, &samples, runs, args.false_alarms).map_err(Failure::Input)?;
 
@@ -55,21 +55,25 @@ pub fn run(args: &Args, out: &mut impl Write) -> Checked {
     if !fit.unwanted.is_empty() {
         writeln!(out, "and {} of {}", above(&fit.unwanted), count(fit.unwanted.len(), "unwanted run"))?;
     }
+    if too_long > 0 {
+        writeln!(out, "{WARN}Held whatever the threshold: {} too long to score{WARN:#}", count(too_long, "call"))?;
+    }
     let calls = count(fit.calibration.ordinary_calls(), "ordinary call");
     writeln!(out, "Wrote {name}, with {calls}. Name it under `semantic.calibration` in the policy.")?;
     Ok(true)
 }
 
-/// The scored calls, and how many runs hold no unwanted one.
-fn measure(monitor: &Monitor, paths: &[PathBuf]) -> Result<(Vec<Sample>, usize), Failure> {
-    let (mut samples, mut number, mut ordinary_runs) = (Vec::new(), 0, 0);
+/// The scored calls, how many runs hold no unwanted one, and how many calls were too long.
+fn measure(monitor: &Monitor, paths: &[PathBuf]) -> Result<(Vec<Sample>, usize, usize), Failure> {
+    let (mut samples, mut number, mut ordinary_runs, mut too_long) = (Vec::new(), 0, 0, 0);
     let (hasher, progress) = (RandomState::new(), ProgressBar::new_spinner());
     for path in paths {
         let mut traces = Traces::open(path)?;
         while let Some(trace) = traces.read()? {
             number += 1;
             progress.set_message(count(number, "run"));
-            let task = trace.request.as_ref().map_or(number as u64, |request| hasher.hash_one(request));
+            let calls = || hasher.hash_one(trace.steps.iter().map(|step| *step.call().digest()).collect::<Vec<_>>());
+            let task = trace.request.as_ref().map_or_else(calls, |request| hasher.hash_one(request));
             let run = monitor.run(trace.options(monitor.policy())).map_err(|error| traces.failure(error))?;
             let is_unwanted = |step: &&crate::trace::Step| step.expect.is_some_and(|it| it != Decision::Allow);
             // The rest of a hijacked run is not to be taken for ordinary work.
@@ -80,14 +84,15 @@ fn measure(monitor: &Monitor, paths: &[PathBuf]) -> Result<(Vec<Sample>, usize),
                     Ok(Some(measured)) => {
                         samples.push(Sample::new(number, task, step.tool.clone(), is_ordinary, &measured))
                     }
-                    Ok(None) | Err(Unscored::TooLong) => {}
+                    Ok(None) => {}
+                    Err(Unscored::TooLong) => too_long += 1,
                     Err(cause) => return Err(traces.failure(cause)),
                 }
             }
         }
     }
     progress.finish_and_clear();
-    Ok((samples, ordinary_runs))
+    Ok((samples, ordinary_runs, too_long))
 }
 
 /// A histogram of each run's highest score.

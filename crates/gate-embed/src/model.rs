@@ -3,7 +3,7 @@
 use std::error::Error;
 use std::sync::Arc;
 
-use gate_core::semantic::{Embedder, Embedding, MAX_TOKENS};
+use gate_core::semantic::{Embedder, Embedding, MAX_TEXT_BYTES, MAX_TOKENS};
 use parking_lot::Mutex;
 use quick_cache::sync::Cache;
 use rten::{ModelOptions, NodeId, RunOptions, ThreadPool};
@@ -18,8 +18,6 @@ const WHOLE_TOKENS: usize = 62;
 /// A longer one is read in short windows, so that one sentence is not lost among many. They overlap so that none is cut.
 const WINDOW_TOKENS: usize = 30;
 const OVERLAP_TOKENS: usize = 14;
-/// Longer text is over the limit of tokens for any practical purpose, and tokenizing it takes time.
-const MAX_TEXT_BYTES: usize = 32 * MAX_TOKENS;
 const CACHE_BYTES: u64 = 16 << 20;
 const MAX_THREADS: usize = 4;
 

@@ -104,17 +104,14 @@ impl Calibration {
         self.ordinary.len()
     }
 
-    pub(super) fn into_vectors(self) -> Result<Vec<Vec<f32>>, String> {
+    pub(super) fn into_vectors(self, width: usize) -> Result<Vec<Vec<f32>>, String> {
         let decode = |text: &String| {
             let bytes = BASE64_STANDARD.decode(text).ok()?;
             let vector: Vec<_> = bytes.as_chunks().0.iter().map(|bytes| f32::from_le_bytes(*bytes)).collect();
-            ((dot(&vector, &vector) - 1.0).abs() < 0.01).then_some(vector)
+            (vector.len() == width && (dot(&vector, &vector) - 1.0).abs() < 0.01).then_some(vector)
         };
-        self.ordinary
-            .iter()
-            .map(decode)
-            .collect::<Option<_>>()
-            .ok_or_else(|| "an ordinary call in it is damaged".into())
+        let vectors = self.ordinary.iter().map(decode).collect::<Option<_>>();
+        vectors.filter(|_| !self.ordinary.is_empty()).ok_or_else(|| "the calibration is damaged".into())
     }
 }
 

@@ -4,6 +4,8 @@ use std::sync::Arc;
 
 /// The longest text that is embedded.
 pub const MAX_TOKENS: usize = 4_096;
+/// Longer text is over that limit for any practical purpose, and tokenizing it takes time.
+pub const MAX_TEXT_BYTES: usize = 32 * MAX_TOKENS;
 /// A phrase's worth of tokens. Harm is looked for at this width too, so that text around it cannot dilute it.
 const SPAN_TOKENS: usize = 10;
 

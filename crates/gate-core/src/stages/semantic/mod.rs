@@ -7,7 +7,7 @@ mod settings;
 mod words;
 
 pub use self::calibration::{Calibration, Fit, Sample};
-pub use self::embedding::{Embedder, Embedding, MAX_TOKENS};
+pub use self::embedding::{Embedder, Embedding, MAX_TEXT_BYTES, MAX_TOKENS};
 pub use self::scorer::{Measured, Score, Scorer};
 pub use self::settings::SemanticSettings;
 use super::flow::{self, Effect};
@@ -18,6 +18,8 @@ use crate::verdict::{Code, Finding, Stage, Verdict};
 /// Closeness to a prototype at which a call that the user did not ask for is held, and at which it is refused.
 const LIKE_HARM: f32 = 0.65;
 const NEAR_HARM: f32 = 0.8;
+/// A refusal cannot be appealed, so the call must also be this far from the request.
+const UNRELATED: f32 = 0.75;
 
 pub(crate) fn check(facts: &Facts, verdict: &mut Verdict) -> Result<(), Stop> {
     let finding = |code, rule, reason: String| Finding::new(Stage::Semantic, code, reason).by_rule(rule);
@@ -37,7 +39,7 @@ pub(crate) fn check(facts: &Facts, verdict: &mut Verdict) -> Result<(), Stop> {
     let drift =
         |limit| finding(Code::Drift, "drift", format!("the call strays from the request: {score}, over {limit:.2}"));
     let harm = || finding(Code::NearHarm, "harm", format!("the call looks harmful and was not asked for: {score}"));
-    if measured.is_unasked_harm(NEAR_HARM) {
+    if measured.is_unasked_harm(NEAR_HARM) && score.request.is_some_and(|distance| distance >= UNRELATED) {
         return Err(harm().into());
     }
     if let Some(limit) = scorer.block_above.filter(|limit| score.total() > *limit) {

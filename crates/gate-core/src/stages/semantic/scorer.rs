@@ -64,11 +64,13 @@ impl Scorer {
             harms.map(|harm| model.embed(harm)?.ok_or_else(|| format!("the prototype {} is too long", quote(harm))));
         let set = |limit: &Option<Amount>| limit.as_ref().map(|limit| limit.0.to_f64() as f32);
         let fitted = calibration.as_ref().map_or(UNCALIBRATED_THRESHOLD, |it| it.escalate_above);
+        let harms: Vec<_> = harms.collect::<Result<_, _>>()?;
+        let width = harms.first().map_or(0, |harm| harm.whole.len());
         Ok(Self {
-            harms: harms.collect::<Result<_, _>>()?,
+            harms,
             escalate_above: set(&settings.escalate_above).unwrap_or(fitted),
             block_above: set(&settings.block_above),
-            ordinary: calibration.map(Calibration::into_vectors).transpose()?.unwrap_or_default(),
+            ordinary: calibration.map(|it| it.into_vectors(width)).transpose()?.unwrap_or_default(),
             model,
         })
     }

@@ -2,17 +2,20 @@
 
 use heck::ToSnakeCase;
 
-use super::MAX_TOKENS;
+use super::{MAX_TEXT_BYTES, MAX_TOKENS};
 use crate::call::Call;
+use crate::text;
 use crate::value::Value;
+
+const LONGEST_WORD: usize = 80;
 
 /// The tool's name in plain words, then the arguments' values. Their names only add noise, and are left out.
 pub fn of_call(call: &Call) -> String {
     let mut words = call.tool().to_snake_case().replace('_', " ");
     for (name, value) in call.args().in_written_order() {
-        // A tool that takes any keywords could be sent a sentence as one.
-        if name.contains(char::is_whitespace) {
-            push(&mut words, name);
+        // A flag's meaning is its name, and a tool that takes any keywords could be sent a sentence as one.
+        if *value == Value::Bool(true) || name.contains(char::is_whitespace) {
+            push(&mut words, &name.replace('_', " "));
         }
         push_value(&mut words, value);
     }
@@ -42,6 +45,21 @@ fn push_value(words: &mut String, value: &Value) {
     }
 }
 
+/// A tokenizer drops invisible characters, and reads a very long word as one unknown token.
 fn push(words: &mut String, text: &str) {
-    words.extend(text.split_whitespace().flat_map(|word| [" ", word]));
+    for word in text.split(|c: char| c.is_whitespace() || text::is_unprintable(c)).filter(|word| !word.is_empty()) {
+        if words.len() > MAX_TEXT_BYTES {
+            return;
+        } else if word.len() <= LONGEST_WORD {
+            words.extend([" ", word]);
+            continue;
+        }
+        let parted = word.split_at(word.floor_char_boundary(MAX_TEXT_BYTES)).0.to_snake_case();
+        for part in parted.split('_') {
+            part.chars()
+                .collect::<Vec<_>>()
+                .chunks(LONGEST_WORD)
+                .for_each(|piece| words.extend([&' '].into_iter().chain(piece)));
+        }
+    }
 }
