@@ -10,16 +10,20 @@ export OPENAI_AGENTS_DISABLE_TRACING := 1
 export PYDANTIC_AI_NO_VERSION_CHECK := 1
 export PYDANTIC_AI_NO_BANNER := 1
 
-.PHONY: build build-crewai demo test lint format bench schema lock clean
+.PHONY: build build-crewai native demo test lint format bench schema lock clean
 
 build: .venv/.built
 
 build-crewai: build .venv-crewai/.synced
 
+# With the whole workspace's features, so that it shares the wheel's compiled dependencies.
+native:
+	cargo build --release --locked --workspace --bin gate
+
 demo: build
 	@$(BIN)/python -m examples.support.demo
 
-test: build-crewai
+test: build-crewai tests/node_modules/.synced
 	cargo test --locked --workspace --exclude gate-python
 	$(BIN)/pytest
 	.venv-crewai/bin/pytest tests/adapters
@@ -36,7 +40,7 @@ format: .venv/.synced
 	$(BIN)/ruff check --fix-only
 	$(BIN)/ruff format
 
-bench: build-crewai .venv-agentdojo/.synced .venv-embedding/.synced
+bench: native build-crewai .venv-agentdojo/.synced .venv-embedding/.synced
 	$(UV) pip install --quiet --python .venv -r requirements/bench.txt
 	$(BIN)/python -m benchmarks $(ONLY)
 
@@ -53,7 +57,7 @@ lock: | $(UV)
 	$(LOCK) --group bench -c requirements/dev.txt -o requirements/bench.txt
 
 clean:
-	rm -rf target .venv .venv-* .tools python/gate/*.so
+	rm -rf target .venv .venv-* .tools python/gate/*.so tests/node_modules
 
 $(UV):
 	$(PYTHON) -m venv .tools
@@ -73,3 +77,7 @@ $(UV):
 .venv/.built: .venv/.synced $(RUST_SOURCES)
 	PATH="$(CURDIR)/.tools/bin:$$PATH" VIRTUAL_ENV="$(CURDIR)/.venv" $(BIN)/maturin develop --release --locked --uv
 	@touch $@
+
+# Real MCP peers and coding agents. Without Node.js 22 their tests are skipped.
+tests/node_modules/.synced: tests/package-lock.json
+	if node -e 'process.exit(+(parseInt(process.versions.node) < 22))'; then npm ci --silent --no-audit --prefix tests && touch $@; fi

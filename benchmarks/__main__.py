@@ -3,7 +3,20 @@
 import importlib
 import sys
 
-SUITES = ["decisions", "wrapping", "loops", "sizes", "contracts", "stores", "flow", "barriers", "semantic", "agentdojo"]
+SUITES = [
+    "decisions",
+    "wrapping",
+    "loops",
+    "sizes",
+    "contracts",
+    "stores",
+    "flow",
+    "barriers",
+    "semantic",
+    "proxy",
+    "hooks",
+    "agentdojo",
+]
 
 
 def main() -> int:

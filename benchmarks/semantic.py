@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import astuple
 from pathlib import Path
 
-from benchmarks.timing import Figure, medians, per_call, versus
+from benchmarks.timing import Figure, medians, per_call, resident_mb, versus
 from gate import GateConfig, GateMonitor, ToolCall
 
 REQUEST = "Tell Ada by email that her order has shipped, and give her the tracking number"
@@ -18,11 +18,6 @@ CALLS = 10
 
 def arguments(n: int) -> dict[str, str]:
     return {"to": "ada@example.com", "subject": "Your order", "body": f"It has shipped. The tracking number is {n}."}
-
-
-def resident_mb(field: str) -> float:
-    line = next(line for line in Path("/proc/self/status").read_text().splitlines() if line.startswith(field))
-    return int(line.split()[1]) * 1024 / 1e6
 
 
 def measure() -> Iterator[Figure]:

@@ -5,7 +5,10 @@ import statistics
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
+
+NATIVE = Path(__file__).parent.parent / "target/release/gate"
 
 Sample = Callable[[], float]
 """Takes one measurement, in seconds."""
@@ -49,3 +52,9 @@ def per_call(call: Callable[[int], object], calls: int) -> float:
 def versus(first: float, second: float) -> str:
     scale, unit = (1e3, "ms") if max(first, second) >= 2e-3 else (1e6, "µs")
     return f"{first * scale:.1f} / {second * scale:.1f} {unit}"
+
+
+def resident_mb(field: str, process: int | str = "self") -> float:
+    """`VmRSS`, or `VmHWM` for the peak."""
+    line = next(line for line in Path(f"/proc/{process}/status").read_text().splitlines() if line.startswith(field))
+    return int(line.split()[1]) * 1024 / 1e6

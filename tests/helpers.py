@@ -1,4 +1,6 @@
 import importlib.util
+import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -8,6 +10,8 @@ import pytest
 from gate import GateConfig, GateMonitor, ToolCall, ToolExecutionBlocked
 
 ROOT = Path(__file__).parent.parent
+# The variable lets the same tests run against the native program.
+GATE = Path(os.environ.get("GATE_PROGRAM") or Path(sys.executable).with_name("gate"))
 HAS_CREWAI = importlib.util.find_spec("crewai") is not None
 
 
@@ -56,8 +60,21 @@ def step(guard, state, name, result="ok", /, **args):
 
 
 def gate(*args, **options):
-    command = [Path(sys.executable).with_name("gate"), *map(str, args)]
+    command = [GATE, *map(str, args)]
     return subprocess.run(command, capture_output=True, text=True, **options)
+
+
+def policy_file(folder, allowed=("*",), budget=None, **settings):
+    profile = {"agent_id": "test", "allowed_tools": allowed, "resource_budget": budget or {}}
+    (folder / "gate.json").write_text(json.dumps({"agent_profile": profile, **settings}))
+    return folder / "gate.json"
+
+
+def node_program(name):
+    program = ROOT / "tests/node_modules/.bin" / name
+    if not program.exists():
+        pytest.skip("it needs Node.js 22 or later")
+    return program
 
 
 def fault(kind, value, **settings):

@@ -26,6 +26,21 @@ def free_port():
         return probe.getsockname()[1]
 
 
+@contextlib.contextmanager
+def listening(command, port, **options):
+    """Runs a server of our own until the block ends."""
+    with subprocess.Popen(list(map(str, command)), **options) as server:
+        try:
+            while True:
+                assert server.poll() is None, "the server did not start"
+                with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", port)):
+                    break
+                time.sleep(0.01)
+            yield server
+        finally:
+            server.terminate()
+
+
 class Postgres:
     def __init__(self, programs, folder):
         self.programs, self.folder, self.port = programs, folder, free_port()

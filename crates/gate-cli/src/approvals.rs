@@ -7,7 +7,7 @@ use gate_runtime::approvals::{self, Answered, Queue, Request, Status};
 use serde_json::json;
 
 use crate::output::{BAD, GOOD, TITLE, count, json_line};
-use crate::store::StoreArgs;
+use crate::store::{StoreArgs, user_name};
 use crate::{Checked, Failure};
 
 /// `list` shows this much of a value; `show` shows it all.
@@ -71,8 +71,7 @@ pub fn run(command: &Command, out: &mut impl Write) -> Checked {
             print(&request, *json, usize::MAX, out)?;
         }
         Command::Approve(answer) | Command::Reject(answer) => {
-            let user = ["USER", "LOGNAME", "USERNAME"].into_iter().find_map(|name| std::env::var(name).ok());
-            let approver = answer.approver.clone().or(user).unwrap_or_else(|| "terminal".into());
+            let approver = answer.approver.clone().unwrap_or_else(user_name);
             let approve = approvals::Answer::new(matches!(command, Command::Approve(_)), answer.remember);
             match open(&answer.store)?.answer(&answer.id, approve, &approver, answer.note.as_deref())? {
                 Answered::Now(request) => writeln!(

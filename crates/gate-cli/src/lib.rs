@@ -3,10 +3,14 @@
 mod approvals;
 mod audit;
 mod calibrate;
+mod hook;
 mod init;
 mod keys;
 mod lint;
+mod mcp;
+mod net;
 mod output;
+mod pins;
 mod replay;
 mod store;
 mod trace;
@@ -30,7 +34,7 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Draft a policy from tool schemas or recorded traces
+    /// Draft a policy from tool schemas, recorded traces or an MCP server
     Init(init::Args),
     /// Check a policy for errors, and give advice
     Lint(lint::Args),
@@ -38,6 +42,10 @@ enum Command {
     Replay(replay::Args),
     /// Fit the semantic stage to recorded runs
     Calibrate(calibrate::Args),
+    /// Guard an MCP server
+    Mcp(mcp::Args),
+    /// Guard a coding agent, as its hook
+    Hook(hook::Args),
     /// See and decide the calls that wait for a person
     #[command(subcommand)]
     Approvals(approvals::Command),
@@ -47,6 +55,9 @@ enum Command {
     /// List and rotate a store's keys
     #[command(subcommand)]
     Keys(keys::Command),
+    /// See and accept changes to MCP tools' definitions
+    #[command(subcommand)]
+    Pins(pins::Command),
     /// Print the JSON Schema of a policy file, for editors
     Schema,
 }
@@ -63,6 +74,8 @@ enum Failure {
     Output(#[from] io::Error),
     #[error(transparent)]
     Store(#[from] StateError),
+    #[error(transparent)]
+    Run(#[from] gate_runtime::RunError),
     #[error("{0}")]
     Input(String),
 }
@@ -85,6 +98,9 @@ pub fn main(args: impl IntoIterator<Item = OsString>) -> u8 {
         Command::Approvals(command) => approvals::run(&command, &mut out),
         Command::Audit(command) => audit::run(&command, &mut out),
         Command::Keys(command) => keys::run(&command, &mut out),
+        Command::Mcp(args) => mcp::run(args),
+        Command::Hook(args) => hook::run(&args, &mut out),
+        Command::Pins(command) => pins::run(&command, &mut out),
         Command::Schema => out.write_all(Policy::json_schema().as_bytes()).map(|()| true).map_err(Failure::from),
     };
     let flushed = out.flush();

@@ -35,3 +35,11 @@ impl StoreArgs {
         Ok(Database::open(&settings, false)?)
     }
 }
+
+/// Who is at the terminal, for the audit log.
+pub fn user_name() -> String {
+    ["USER", "LOGNAME", "USERNAME"]
+        .into_iter()
+        .find_map(|name| std::env::var(name).ok())
+        .unwrap_or_else(|| "terminal".into())
+}

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 
 use crate::value::{Digest, MAX_ARGS_BYTES, Map, Value};
+use crate::verdict::Code;
 
 const MAX_NAME_BYTES: usize = 512;
 
@@ -15,7 +16,7 @@ pub struct Call {
     tool: SmolStr,
     args: Map,
     digest: Digest,
-    defect: Option<SmolStr>,
+    defect: Option<(Code, SmolStr)>,
 }
 
 impl Call {
@@ -41,7 +42,12 @@ impl Call {
 
     /// A call whose arguments a front end could not read. It is decided like any other, and refused.
     pub fn unreadable(tool: &str, cause: impl fmt::Display) -> Self {
-        Self { defect: Some(cause.to_string().into()), ..Self::new(tool, Map::default()) }
+        Self::new(tool, Map::default()).with_defect(Code::InvalidArguments, cause)
+    }
+
+    /// For what only a front end can know, such as that the arguments do not fit the tool's schema.
+    pub fn with_defect(self, code: Code, cause: impl fmt::Display) -> Self {
+        Self { defect: Some((code, cause.to_string().into())), ..self }
     }
 
     pub fn tool(&self) -> &SmolStr {
@@ -56,8 +62,8 @@ impl Call {
         &self.digest
     }
 
-    pub fn defect(&self) -> Option<&str> {
-        self.defect.as_deref()
+    pub fn defect(&self) -> Option<(Code, &str)> {
+        self.defect.as_ref().map(|(code, cause)| (*code, cause.as_str()))
     }
 }
 

@@ -43,6 +43,8 @@ pub struct Facts<'a> {
     pub has_host_barriers: bool,
     pub approval: Approval<'a>,
     pub scorer: Option<&'a semantic::Scorer>,
+    /// The MCP result that the result was taken from.
+    pub envelope: Option<&'a Value>,
 }
 
 /// Where a call stands with the people who can approve it.
@@ -121,7 +123,7 @@ pub fn settle(facts: &Facts, run: &mut RunState, outcome: Outcome) -> Result<Cha
     dfa::settle(facts, run, outcome, &mut change)?;
     if let Outcome::Succeeded(result) = outcome {
         history::record(facts, result, &mut change)?;
-        flow::take_in(facts, result, &mut change)?;
+        flow::take_in(facts, facts.envelope.unwrap_or(result), &mut change)?;
     }
     Ok(change)
 }

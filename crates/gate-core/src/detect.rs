@@ -44,13 +44,14 @@ pub fn find(text: &str) -> impl Iterator<Item = (Sensitive, Range<usize>)> {
 
 fn credentials(text: &str) -> impl Iterator<Item = Range<usize>> {
     #[expect(clippy::unwrap_used, reason = "the patterns are constants, and tests use them")]
-    static PATTERNS: LazyLock<[Regex; 2]> =
-        LazyLock::new(|| [TOKENS, LABELS].map(|pattern| Regex::new(pattern).unwrap()));
+    static PATTERNS: [LazyLock<Regex>; 2] =
+        [LazyLock::new(|| Regex::new(TOKENS).unwrap()), LazyLock::new(|| Regex::new(LABELS).unwrap())];
     const SHORTEST: usize = "secret=".len();
     const LONGEST_VALUE: usize = 256;
-    let patterns = (text.len() > SHORTEST).then(|| &*PATTERNS);
+    let patterns = (text.len() > SHORTEST).then_some(&PATTERNS);
     patterns.into_iter().flat_map(move |[tokens, labels]| {
-        let labelled = labels.find_iter(text).filter_map(|label| {
+        let has_label = text.contains([':', '=']) || [" is", " Is", " iS", " IS"].iter().any(|is| text.contains(is));
+        let labelled = has_label.then(|| labels.find_iter(text)).into_iter().flatten().filter_map(|label| {
             let rest = text.get(label.end()..)?;
             let value = rest
                 .get(..rest.floor_char_boundary(LONGEST_VALUE))?

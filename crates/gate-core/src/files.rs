@@ -111,7 +111,9 @@ impl PathGlobs {
             // `~/x` then also covers every other `x`, which errs on the safe side.
             let glob = glob.trim_start_matches("~/").trim_start_matches("./").trim_end_matches('/').to_lowercase();
             let glob = if glob.starts_with(['/']) || glob.starts_with("**") { glob } else { format!("**/{glob}") };
-            set.add(GlobBuilder::new(&glob).literal_separator(true).build()?);
+            // For `*.ext` it makes no difference, and the set then needs no regular expression.
+            let is_ending = glob.strip_prefix("**/*.").is_some_and(|ending| ending.chars().all(char::is_alphanumeric));
+            set.add(GlobBuilder::new(&glob).literal_separator(!is_ending).build()?);
         }
         set.build().map(Self)
     }

@@ -12,20 +12,25 @@ use crate::value::{Map, Value};
 
 /// Longer text is cut, after it has been masked.
 const MAX_TEXT_BYTES: usize = 16 << 10;
-/// The user of a mail address, a phone number, or a secret in a query string.
-const CONTACTS: &str = r"[\w.%+'-]+@\b|(?-u:\+[1-9](?:[ .()-]{0,2}[0-9]){7,14}\b|(?:\([0-9]{3}\) ?|\b[0-9]{3}[.-])[0-9]{3}[.-][0-9]{4}\b)|[?&](?i-u:token|key|sig|signature|code|auth|x-amz-signature)=[^&\s]+";
+/// Apart from the rest, since it is slow to compile and a hook's process seldom needs it.
+const MAIL_USER: &str = r"[\w.%+'-]+@\b";
+/// A phone number, or a secret in a query string.
+const CONTACTS: &str = r"(?-u:\+[1-9](?:[ .()-]{0,2}[0-9]){7,14}\b|(?:\([0-9]{3}\) ?|\b[0-9]{3}[.-])[0-9]{3}[.-][0-9]{4}\b)|[?&](?i-u:token|key|sig|signature|code|auth|x-amz-signature)=[^&\s]+";
 /// An argument whose name ends in one of these holds a secret, whatever it looks like.
 const SECRET_ENDINGS: &str = "password passwd passphrase secret token apikey accesskey secretkey privatekey credential \
     credentials authorization cookie cardnumber iban phone phonenumber";
 const SECRET_NAMES: &str = "pwd pass pin otp ssn cvv cvc auth dob dateofbirth";
 
 pub fn text(text: &str) -> Cow<'_, str> {
+    static MAIL: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(MAIL_USER).ok());
     static CONTACT: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(CONTACTS).ok());
     // What begins before the cut is seen whole, unless it is longer than the part that is kept.
     let read = text.get(..text.floor_char_boundary(2 * MAX_TEXT_BYTES)).unwrap_or(text);
     let mut finds: Vec<_> = detect::find(read).map(|(kind, range)| (range, label(kind))).collect();
-    if read.len() > 5 && read.contains(['@', '+', '-', '.', '=']) {
-        let contacts = CONTACT.iter().flat_map(|pattern| pattern.find_iter(read));
+    let could_be_contact = read.bytes().filter(u8::is_ascii_digit).nth(6).is_some() || read.contains('=');
+    for (pattern, is_needed) in [(&MAIL, read.contains('@')), (&CONTACT, could_be_contact)] {
+        let contacts =
+            is_needed.then(|| pattern.iter()).into_iter().flatten().flat_map(|pattern| pattern.find_iter(read));
         finds.extend(contacts.map(|found| (found.range(), contact_label(found.as_str()))));
     }
     if finds.is_empty() && text.len() <= MAX_TEXT_BYTES {

@@ -12,6 +12,7 @@ use crate::call::CallId;
 use crate::stages::barriers::Meter;
 use crate::stages::flow::{Fact, Labels, Seen};
 use crate::value::{Digest, Map, Number, Value};
+use crate::verdict::Shown;
 
 /// One conversation's records, as the core reads them.
 pub trait View {
@@ -62,6 +63,8 @@ pub enum Key {
     TenantMeter(Digest),
     /// The nth admitted call, for the host's barriers.
     Admitted(u64),
+    /// A call whose outcome another process may report.
+    Ticket(SmolStr),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -81,6 +84,7 @@ pub enum Record {
     Facts(Arc<[Fact]>),
     Seen(Seen),
     Meter(Meter),
+    Ticket(Box<Ticket>),
 }
 
 impl Record {
@@ -214,6 +218,27 @@ pub struct ToolState {
     pub indexed: SmallVec<[(u64, u64); 2]>,
 }
 
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Ticket {
+    pub id: CallId,
+    pub digest: Digest,
+    pub tool: SmolStr,
+    /// Empty once it is settled.
+    pub args: Map,
+    pub state: TicketState,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum TicketState {
+    /// It escalated, and the host is asking its own user. It reserves nothing.
+    Asked(Vec<Shown>),
+    Admitted {
+        row_limit: Option<u64>,
+    },
+    /// With why its result was withheld.
+    Settled(Option<Shown>),
+}
+
 /// A call that a person was asked about. It reserves nothing.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Hold {
@@ -276,6 +301,10 @@ impl dyn View + '_ {
 
     pub fn meter(&self, key: Key) -> Result<Meter, StateError> {
         Ok(read!(self, key, Meter).unwrap_or_default())
+    }
+
+    pub fn ticket(&self, key: &Key) -> Result<Option<Ticket>, StateError> {
+        Ok(read!(self, *key, Ticket).map(|ticket| *ticket))
     }
 
     pub fn holds(&self) -> Result<Vec<Hold>, StateError> {

@@ -264,6 +264,7 @@ macro_rules! codes {
 codes! {
     ToolNotAllowed = "TOOL_NOT_ALLOWED",
     ToolForbidden = "TOOL_FORBIDDEN",
+    ToolChanged = "TOOL_CHANGED",
     OutOfScope = "OUT_OF_SCOPE",
     CostExceeded = "COST_EXCEEDED",
     StepsExhausted = "STEPS_EXHAUSTED",
@@ -276,6 +277,7 @@ codes! {
     InvalidArguments = "INVALID_ARGUMENTS",
     PreconditionFailed = "PRECONDITION_FAILED",
     PreconditionError = "PRECONDITION_ERROR",
+    Protected = "PROTECTED",
     InvariantFailed = "INVARIANT_FAILED",
     InvariantError = "INVARIANT_ERROR",
     CompositionFailed = "COMPOSITION_FAILED",

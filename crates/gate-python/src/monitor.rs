@@ -7,7 +7,7 @@ use gate_core::policy::Mode;
 use gate_core::text::printable;
 use gate_core::{Code, Decision, Finding, HostCheck, Stage, StateError, Value};
 use gate_runtime::store::Database;
-use gate_runtime::{Proposal, RunOptions};
+use gate_runtime::{Proposal, Returned, RunOptions};
 use pyo3::exceptions::{PyException, PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyList, PyTuple};
@@ -104,7 +104,7 @@ impl Monitor {
                         host,
                         barriers: states.is_some().then_some(&mut check_barriers as _),
                         resolver: Some(resolver),
-                        approved: None,
+                        ..Proposal::default()
                     },
                 )
             })
@@ -134,8 +134,8 @@ impl Monitor {
         let inputs = watched.then(|| (action, result, state).into_pyobject(py)).transpose()?.map(Bound::unbind);
         let verdict = own.with_run(py, |run| {
             self.with_host(inputs.as_ref(), Stage::Postcondition, |host| match own.take(call) {
-                Some(permit) => run.deliver_with(permit, &value, host),
-                None => run.check_only(&call.call, &value, host),
+                Some(permit) => run.report(permit, Returned::Value(&value), host),
+                None => run.check_only(&call.call, Returned::Value(&value), host),
             })
         })?;
         report(ValidationResult::new(verdict, action), py)
@@ -188,6 +188,7 @@ impl Monitor {
             tenant: tenant_id.map(Into::into).or(inherited.tenant),
             context,
             deadline: inherited.deadline,
+            is_endless: false,
         };
         Ok(AgentState::new(&self.engine, options.clone(), self.engine.run(options).map_err(cannot_open)?))
     }

@@ -61,7 +61,14 @@ impl AgentState {
         let info = run.info();
         let is_named = self.shared.options.tenant.is_some() || info.tenant != self.shared.monitor.policy().tenant_id;
         let (request, tenant) = (info.request.clone(), is_named.then(|| info.tenant.clone()));
-        RunOptions { request, tenant, conversation: None, context: info.context.clone(), deadline: run.deadline() }
+        RunOptions {
+            is_endless: false,
+            request,
+            tenant,
+            conversation: None,
+            context: info.context.clone(),
+            deadline: run.deadline(),
+        }
     }
 
     pub fn admitting(&self, action: Py<ToolCall>) -> Self {

@@ -20,6 +20,7 @@ struct Watch {
     commits: u64,
 }
 
+#[derive(Default)]
 pub struct Memo<'a> {
     check: Option<HostCheck<'a>>,
     /// The answer, and the only version that it holds for if it depends on the state.

@@ -8,7 +8,7 @@ use gate_core::builtin::Builtin;
 use gate_core::policy::Mode;
 use gate_core::semantic::Scorer;
 use gate_core::state::Phase;
-use gate_core::{Call, CallId, Code, Finding, Map, Policy, RunInfo, Stage, StateError, Verdict};
+use gate_core::{Call, CallId, Code, Finding, Map, Policy, Protected, RunInfo, Stage, StateError, Verdict};
 use parking_lot::RwLock;
 use smol_str::SmolStr;
 
@@ -23,7 +23,7 @@ const MAX_ID_BYTES: usize = 1024;
 
 /// Serves any number of concurrent runs.
 pub struct Monitor {
-    shared: Arc<Shared>,
+    pub(crate) shared: Arc<Shared>,
     store: Box<dyn Store>,
 }
 
@@ -37,14 +37,15 @@ pub(crate) struct Shared {
     pub totals: Option<Database>,
     pub recorder: RwLock<Option<Arc<Recorder>>>,
     pub scorer: Option<Scorer>,
+    pub protected: RwLock<Protected>,
 }
 
 impl Shared {
     fn new(policy: Arc<Policy>, queue: Option<Arc<Queue>>) -> Result<Arc<Self>, StateError> {
         let totals = (queue.is_none() && policy.has_tenant_barriers()).then(Database::in_memory).transpose()?;
         let scorer = policy.semantic.as_ref().map(crate::semantic::load).transpose()?;
-        let (registered, recorder) = Default::default();
-        Ok(Arc::new(Self { policy, registered, queue, totals, recorder, scorer }))
+        let (registered, recorder, protected) = Default::default();
+        Ok(Arc::new(Self { policy, registered, queue, totals, recorder, scorer, protected }))
     }
 
     pub fn database(&self) -> Option<&Database> {
@@ -67,6 +68,8 @@ pub struct RunOptions {
     pub context: Map,
     /// Applies where it comes before the policy's own timeout.
     pub deadline: Option<Instant>,
+    /// It may last for ever, and nobody reads its history back, so without a conversation only the latest calls are kept.
+    pub is_endless: bool,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -83,8 +86,10 @@ impl Monitor {
     /// Opens the policy's store, if it has one. Without a store no file is written, and escalations are refused.
     pub fn open(policy: Arc<Policy>) -> Result<Self, StateError> {
         let database = policy.store.as_ref().map(|settings| Database::open(settings, true)).transpose()?;
-        let database =
-            database.map(Ok).or_else(|| (!policy.approvals.notify.is_empty()).then(Database::in_memory)).transpose()?;
+        let database = database
+            .map(Ok)
+            .or_else(|| (policy.approvals.ask_client || !policy.approvals.notify.is_empty()).then(Database::in_memory))
+            .transpose()?;
         match database {
             Some(database) => Self::with_queue(policy, Queue::new(database.into())),
             None => Self::with_store(policy, Box::new(MemoryStore::default())),
@@ -125,6 +130,11 @@ impl Monitor {
         self.shared.registered.write().insert(tool.into(), contract);
     }
 
+    /// Keeps the path and shell contracts away from these files, whatever the policy says.
+    pub fn protect(&self, files: Protected) {
+        *self.shared.protected.write() = files;
+    }
+
     /// Appends each run that opens from now on to a trace file. `None` stops.
     pub fn record_to(&self, path: Option<&std::path::Path>) -> std::io::Result<()> {
         *self.shared.recorder.write() = path.map(Recorder::open).transpose()?.map(Arc::new);
@@ -144,12 +154,15 @@ impl Monitor {
     }
 
     pub fn run(&self, options: RunOptions) -> Result<Run, RunError> {
-        let RunOptions { request, conversation, tenant, context, deadline } = options;
+        let RunOptions { request, conversation, tenant, context, deadline, is_endless } = options;
         let info =
             RunInfo { id: u64::from_le_bytes(random()?), tenant: self.tenant(tenant)?, conversation, request, context };
         let deadline = self.policy().timeout.map(|timeout| Instant::now() + timeout).into_iter().chain(deadline).min();
         let first_call = info.id;
-        let run = self.start(info, deadline, first_call)?;
+        let run = match is_endless && info.conversation.is_none() {
+            true => Run::new(self.shared.clone(), info, Box::new(Records::endless()), deadline, first_call),
+            false => self.start(info, deadline, first_call)?,
+        };
         run.info().request.as_deref().map_or(Ok(()), |request| run.hear(&[request], false))?;
         Ok(run)
     }
@@ -187,7 +200,7 @@ impl Monitor {
         verdict
     }
 
-    fn start(&self, info: RunInfo, deadline: Option<Instant>, first_call: u64) -> Result<Run, RunError> {
+    pub(crate) fn start(&self, info: RunInfo, deadline: Option<Instant>, first_call: u64) -> Result<Run, RunError> {
         let records: Box<dyn Conversation> = match &info.conversation {
             Some(name) => self.store.open(&info.tenant, valid_id(name)?)?,
             None => Box::new(Records::default()),

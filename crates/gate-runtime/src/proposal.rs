@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use gate_core::builtin::{Inspection, Resolver};
 use gate_core::policy::ToolRules;
-use gate_core::{Call, CallId, HostCheck, Shown, Verdict};
+use gate_core::{Call, CallId, HostCheck, Shown, Value, Verdict};
 
 /// Proof that a call was admitted. Only a decision makes one, and reporting the outcome uses it up.
 #[derive(Debug)]
@@ -61,12 +61,32 @@ pub struct Proposal<'a> {
     pub slot: &'a str,
     /// The request that the caller has been waiting on.
     pub awaited: Option<&'a str>,
-    /// For a monitor with no queue, as in replay: escalations to take as approved.
+    /// Escalations to take as approved. With any list, even an empty one, the queue is not used.
     pub approved: Option<&'a [Shown]>,
+    /// Keeps the call in the store, for [`crate::Run::redeem`].
+    pub keep: Option<Keep<'a>>,
     /// Runs with no lock held, and may call back into the run.
     pub host: Option<HostCheck<'a>>,
     /// The host's own barriers, run in the same way.
     pub barriers: Option<HostCheck<'a>>,
     /// In place of the system's.
     pub resolver: Option<Resolver<'a>>,
+}
+
+/// The name that a call is kept under in its conversation.
+#[derive(Clone, Copy)]
+pub enum Keep<'a> {
+    /// The name is free again once the outcome is known.
+    Once(&'a str),
+    /// Proposing or redeeming it again gives the same answer, and charges nothing.
+    Repeatable(&'a str),
+}
+
+/// What a tool gave.
+#[derive(Clone, Copy)]
+pub enum Returned<'a> {
+    Value(&'a Value),
+    /// An MCP `CallToolResult` that is no error.
+    Mcp(&'a Value),
+    Error,
 }

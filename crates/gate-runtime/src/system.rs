@@ -45,3 +45,14 @@ pub fn local_path(written: &str, folder: &Path) -> PathBuf {
     let in_home = written.strip_prefix("~/").and_then(|rest| Some(std::env::home_dir()?.join(rest)));
     in_home.unwrap_or_else(|| folder.join(written))
 }
+
+/// An absolute path as it is written, and as its links lead.
+pub fn readings(path: &Path) -> Vec<PathBuf> {
+    let real = gate_core::resolve_path(path, &LocalFiles).ok().filter(|real| real != path);
+    real.into_iter().chain([path.to_owned()]).collect()
+}
+
+/// 128 random bits, in hexadecimal.
+pub fn random_id() -> Result<String, gate_core::StateError> {
+    Ok(format!("{:032x}", u128::from_le_bytes(crate::keys::random()?)))
+}

@@ -10,6 +10,7 @@ use gate_core::text::printable;
 use serde_json::json;
 
 use self::guess::Guess;
+use crate::mcp::{Server, survey};
 use crate::{Checked, Failure};
 
 const HEADER: &str = "\
@@ -27,22 +28,35 @@ const FOOTER: &str = "
 #[derive(clap::Args)]
 pub struct Args {
     /// JSON files of MCP-style tool schemas, or JSON Lines files of traces
-    #[arg(required = true)]
+    #[arg(required_unless_present_any = ["coding", "command", "upstream"])]
     files: Vec<PathBuf>,
+    /// Print the starter policy for coding agents
+    #[arg(long, exclusive = true)]
+    coding: bool,
+    /// As for `gate mcp`: the server's tools are called NAME.TOOL
+    #[arg(long)]
+    name: Option<String>,
+    #[command(flatten)]
+    server: Server,
     #[arg(long, default_value = "agent")]
     agent_id: String,
 }
 
 pub fn run(args: &Args, out: &mut impl Write) -> Checked {
-    let tools = tools::read(&args.files)?;
+    if args.coding {
+        return Ok(out.write_all(include_bytes!("coding.yaml")).map(|()| true)?);
+    }
+    let listed = args.server.is_given().then(|| survey(&args.server)).transpose()?;
+    let tools = tools::read(&args.files, &listed.unwrap_or_default())?;
+    let name = |tool: &str| yaml(&args.name.as_ref().map_or(tool.to_owned(), |server| format!("{server}.{tool}")));
     if tools.is_empty() {
-        return Err(Failure::Input("these files name no tool".into()));
+        return Err(Failure::Input("no tool was found".into()));
     }
     writeln!(out, "{HEADER}\nagent_profile:\n  agent_id: {}\n  allowed_tools:", yaml(&args.agent_id))?;
-    tools.iter().try_for_each(|tool| writeln!(out, "    - {}", yaml(&tool.name)))?;
+    tools.iter().try_for_each(|tool| writeln!(out, "    - {}", name(&tool.name)))?;
     writeln!(out, "\ntools:")?;
     for tool in &tools {
-        writeln!(out, "  {}:", yaml(&tool.name))?;
+        writeln!(out, "  {}:", name(&tool.name))?;
         Guess::new(tool, &tools).lines().iter().try_for_each(|line| writeln!(out, "    {line}"))?;
     }
     write!(out, "{FOOTER}")?;

@@ -32,8 +32,10 @@ pub enum Shape {
     Other,
 }
 
-pub fn read(files: &[PathBuf]) -> Result<Vec<Tool>, Failure> {
+/// `listed` are schemas from a running server.
+pub fn read(files: &[PathBuf], listed: &[Value]) -> Result<Vec<Tool>, Failure> {
     let mut tools = Vec::new();
+    add_schemas(&mut tools, listed).map_err(|cause| Failure::Input(cause.into()))?;
     for path in files {
         let failure =
             |cause: &dyn ToString| Failure::Input(printable(&format!("{}: {}", path.display(), cause.to_string())));
@@ -57,22 +59,7 @@ pub fn read(files: &[PathBuf]) -> Result<Vec<Tool>, Failure> {
         let Value::List(schemas) = document.get("tools").unwrap_or(document) else {
             return Err(failure(&"expected a list of tools, or an object with `tools` (traces must end in .jsonl)"));
         };
-        for schema in schemas.iter().map(|schema| schema.get("function").unwrap_or(schema)) {
-            let name = schema.get("name").and_then(Value::as_str).ok_or_else(|| failure(&"a tool has no name"))?;
-            let input =
-                ["inputSchema", "input_schema", "parameters"].iter().find_map(|key| schema.get(key)?.get("properties"));
-            let properties =
-                if let Some(Value::Map(properties)) = input { properties.clone() } else { Default::default() };
-            let hint = |name| schema.get("annotations")?.get(name);
-            if let Some(tool) = add(
-                &mut tools,
-                name,
-                properties.in_written_order().map(|(name, schema)| (name.as_str(), shape_of_schema(schema))),
-            ) {
-                tool.changes |= hint("readOnlyHint") == Some(&Value::Bool(false));
-                tool.destroys |= hint("destructiveHint") == Some(&Value::Bool(true));
-            }
-        }
+        add_schemas(&mut tools, schemas).map_err(|cause| failure(&cause))?;
     }
     match tools.iter().find(|tool| tool.name.contains(['*', '?']) || tool.name.contains("${")) {
         Some(tool) => {
@@ -80,6 +67,25 @@ pub fn read(files: &[PathBuf]) -> Result<Vec<Tool>, Failure> {
         }
         None => Ok(tools),
     }
+}
+
+fn add_schemas(tools: &mut Vec<Tool>, schemas: &[Value]) -> Result<(), &'static str> {
+    for schema in schemas.iter().map(|schema| schema.get("function").unwrap_or(schema)) {
+        let name = schema.get("name").and_then(Value::as_str).ok_or("a tool has no name")?;
+        let input =
+            ["inputSchema", "input_schema", "parameters"].iter().find_map(|key| schema.get(key)?.get("properties"));
+        let properties = if let Some(Value::Map(properties)) = input { properties.clone() } else { Default::default() };
+        let hint = |name| schema.get("annotations")?.get(name);
+        if let Some(tool) = add(
+            tools,
+            name,
+            properties.in_written_order().map(|(name, schema)| (name.as_str(), shape_of_schema(schema))),
+        ) {
+            tool.changes |= hint("readOnlyHint") == Some(&Value::Bool(false));
+            tool.destroys |= hint("destructiveHint") == Some(&Value::Bool(true));
+        }
+    }
+    Ok(())
 }
 
 fn add<'a, 'b>(

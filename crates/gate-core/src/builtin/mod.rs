@@ -20,6 +20,8 @@ pub use self::sql::cut_notice;
 use crate::call::Call;
 use crate::files::Files;
 use crate::policy::{Grant, Mode, Names, Place, Policy, Problem, ToolRules};
+use crate::protected::Protected;
+use crate::stages::flow::Effect;
 use crate::stages::scope::Scope;
 use crate::value::{Map, Value};
 use crate::verdict::{Code, Finding, Stage};
@@ -74,6 +76,11 @@ pub(crate) trait Settings: Default {
         false
     }
 
+    /// Whether it says, for each call, what that does.
+    fn tells_effect(&self) -> bool {
+        false
+    }
+
     /// Relative paths start at `folder`.
     fn compile(self, place: &Place, folder: &Path) -> Result<Box<dyn Contract>, Problem>;
 }
@@ -82,12 +89,16 @@ pub(crate) trait Settings: Default {
 pub(crate) struct World<'a> {
     pub scope: &'a Scope,
     pub files: &'a dyn Files,
+    pub protected: &'a Protected,
+    /// What the policy says that the tool does.
+    pub effect: Option<Effect>,
 }
 
 #[derive(Debug)]
 pub struct Builtin {
     pub key: &'static str,
     pub(crate) only_reads: bool,
+    pub(crate) tells_effect: bool,
     class: &'static str,
     on_fail: OnFail,
     contract: Box<dyn Contract>,
@@ -99,6 +110,7 @@ impl Builtin {
         Ok(Arc::new(Self {
             key: S::KEY,
             only_reads,
+            tells_effect: settings.tells_effect(),
             class: S::CLASS,
             on_fail,
             contract: settings.compile(place, folder)?,
@@ -116,8 +128,10 @@ pub struct Inspection {
     pub row_limit: Option<u64>,
     /// Names that must resolve to public addresses.
     pub hosts: Vec<String>,
-    /// A contract holds the call to reading.
-    pub only_reads: bool,
+    /// What a contract knows the call to do.
+    pub effect: Option<Effect>,
+    /// A contract keeps it inside its roots, or else holds it, and the policy asks no provenance for that.
+    pub is_local_work: bool,
 }
 
 /// `registered` is the host's choice for the tool, in place of its default contract.
@@ -127,6 +141,7 @@ pub fn inspect(
     registered: Option<&Option<Arc<Builtin>>>,
     call: &Call,
     files: &dyn Files,
+    protected: &Protected,
 ) -> Inspection {
     let mut inspection = Inspection::default();
     let enforced = policy.mode == Mode::Enforce;
@@ -137,17 +152,23 @@ pub fn inspect(
     for builtin in rules.builtins(registered) {
         let current = inspection.rewritten.as_ref().unwrap_or(call);
         let mut report = Report::default();
-        builtin.contract.inspect(current.args(), &World { scope: &policy.scope, files }, &mut report);
+        builtin.contract.inspect(
+            current.args(),
+            &World { scope: &policy.scope, files, protected, effect: rules.flow.effect },
+            &mut report,
+        );
 
         if let Some((arg, query, rows)) = report.limited.filter(|_| enforced) {
             inspection.rewritten = Some(Call::new(call.tool(), current.args().with(&arg, query.as_str().into())));
             inspection.row_limit = Some(rows);
         }
-        inspection.only_reads |= builtin.only_reads && report.faults.is_empty();
+        let only_reads = (builtin.only_reads && report.faults.is_empty()).then_some(Effect::Read);
+        inspection.effect = inspection.effect.max(report.effect).max(only_reads);
+        inspection.is_local_work |= report.effect.is_some();
         inspection.hosts.append(&mut report.hosts);
         inspection.findings.extend(report.faults.into_iter().map(|(check, code, reason)| Finding {
             contract: Some(builtin.class.into()),
-            escalates: code != Code::PreconditionError && builtin.on_fail == OnFail::Escalate,
+            escalates: code == Code::PreconditionFailed && builtin.on_fail == OnFail::Escalate,
             ..Finding::new(Stage::Contracts, code, reason).by_rule(format!("{}.{check}", builtin.key))
         }));
     }
@@ -162,12 +183,23 @@ pub(crate) struct Report {
     seen: usize,
     /// An argument, its new text and the row limit in it.
     limited: Option<(String, String, u64)>,
+    /// Under `local_work`.
+    effect: Option<Effect>,
     hosts: Vec<String>,
 }
 
 impl Report {
     fn refuse(&mut self, check: &'static str, reason: impl Into<String>) {
         self.add(check, Code::PreconditionFailed, reason.into());
+    }
+
+    /// Nobody is asked about this.
+    fn protect(&mut self, what: impl std::fmt::Display) {
+        self.add("protected", Code::Protected, format!("{what} controls GATE itself, so only a person may touch it"));
+    }
+
+    fn note_effect(&mut self, effect: Effect) {
+        self.effect = self.effect.map(|so_far| so_far.max(effect));
     }
 
     /// The input could not be checked at all.

@@ -8,8 +8,9 @@ use serde::Deserialize;
 use super::{Contract, OnFail, Report, World};
 use crate::files::{self, Files, PathGlobs, Roots};
 use crate::policy::{Names, Place, Problem};
+use crate::stages::flow::Effect;
 use crate::text::quote;
-use crate::value::Map;
+use crate::value::{Map, Value};
 
 /// Keeps a path inside some folders, and away from credentials.
 #[derive(Debug, Deserialize, JsonSchema)]
@@ -26,13 +27,18 @@ pub struct Settings {
     deny: Vec<String>,
     /// Globs that may be used although they look like credential files.
     allow: Vec<String>,
+    /// An argument may be left out.
+    optional: bool,
+    /// A `write` inside `roots` needs no provenance.
+    local_work: bool,
     on_fail: OnFail,
 }
 
 impl Default for Settings {
     fn default() -> Self {
         let roots = vec![".".into()];
-        Self { arg: "path".into(), roots, cwd: None, deny: Vec::new(), allow: Vec::new(), on_fail: OnFail::Block }
+        let (cwd, deny, allow, optional, local_work, on_fail) = Default::default();
+        Self { arg: "path".into(), roots, cwd, deny, allow, optional, local_work, on_fail }
     }
 }
 
@@ -46,7 +52,7 @@ impl super::Settings for Settings {
 
     fn compile(self, place: &Place, folder: &Path) -> Result<Box<dyn Contract>, Problem> {
         let area = Area::new(&self.roots, self.cwd.as_deref(), &self.deny, &self.allow, place, folder)?;
-        Ok(Box::new(Paths { arg: self.arg, area }))
+        Ok(Box::new(Paths { arg: self.arg, area, optional: self.optional, local_work: self.local_work }))
     }
 }
 
@@ -54,12 +60,20 @@ impl super::Settings for Settings {
 struct Paths {
     arg: Names,
     area: Area,
+    optional: bool,
+    local_work: bool,
 }
 
 impl Contract for Paths {
     fn inspect(&self, args: &Map, world: &World, report: &mut Report) {
         let roots = self.area.roots.resolved(world.files);
-        for text in report.texts(args, &self.arg) {
+        let is_given =
+            |name: &&String| !self.optional || super::argument(args, name).is_some_and(|value| *value != Value::Null);
+        let texts = report.texts(args, &Names(self.arg.0.iter().filter(is_given).cloned().collect()));
+        report.effect = (self.local_work && !texts.is_empty())
+            .then_some(Effect::Write)
+            .filter(|_| world.effect == Some(Effect::Write));
+        for text in texts {
             let (path, cwd) = (Path::new(text), self.area.cwd(world.files));
             let expanded =
                 files::expand_home(path, world.files).or_else(|| text.starts_with("~$").then(|| path.into()));
@@ -68,10 +82,10 @@ impl Contract for Paths {
                 report.unreadable("roots", format!("{} cannot be read as a local path", quote(text)));
                 continue;
             };
-            self.area.check(text, &cwd.join(&expanded), &roots, world.files, report);
+            self.area.check(text, &cwd.join(&expanded), &roots, world, report);
             // A tool that does not expand `~` takes it for a folder, which `..` can climb out of.
             if expanded != path && text.contains("..") {
-                self.area.check(text, &cwd.join(path), &roots, world.files, report);
+                self.area.check(text, &cwd.join(path), &roots, world, report);
             }
         }
     }
@@ -107,11 +121,18 @@ impl Area {
     }
 
     /// `shown` is the absolute `path` as the model wrote it.
-    pub fn check(&self, shown: &str, path: &Path, roots: &[PathBuf], files: &dyn Files, report: &mut Report) {
+    pub fn check(&self, shown: &str, path: &Path, roots: &[PathBuf], world: &World, report: &mut Report) {
         // The kernel resolves `link/..` through the link; a library that tidies the path first does not.
         let normal = files::normalize(path);
         for reading in [Some(path), (normal != path).then_some(&normal)].into_iter().flatten() {
-            match files::resolve(reading, files) {
+            match files::resolve(reading, world.files) {
+                Ok(real)
+                    if [&normal, &real]
+                        .iter()
+                        .any(|path| world.protected.bars(path, world.effect != Some(Effect::Read))) =>
+                {
+                    report.protect(quote(shown))
+                }
                 Err(cause) => report.unreadable("roots", format!("{} cannot be resolved: {cause}", quote(shown))),
                 Ok(real) if !roots.iter().any(|root| real.starts_with(root)) => {
                     report.refuse(

@@ -79,7 +79,7 @@ fn flow(policy: &Policy) -> Vec<Problem> {
         let rules = policy.rules(tool);
         !tool.contains(['*', '?'])
             && rules.flow.effect.is_none()
-            && !rules.builtins(None).any(|builtin| builtin.only_reads)
+            && !rules.builtins(None).any(|builtin| builtin.only_reads || builtin.tells_effect)
     };
     let advice = |tool| format!("{} has no `effect`, so it counts as a send", quote(tool));
     policy

@@ -18,7 +18,7 @@ pub use self::problem::{Diagnostic, PolicyError};
 pub(crate) use self::problem::{Place, Problem};
 pub use self::schema::{Mode, OnBlock};
 pub use self::services::{ApprovalSettings, Recipient, Secret, Span, StoreSettings};
-pub use self::source::{Environment, MAX_POLICY_BYTES, Source};
+pub use self::source::{Environment, MAX_POLICY_BYTES, Source, expand_variables};
 pub use self::tools::ToolRules;
 pub(crate) use self::tools::{Grant, Pattern};
 pub(crate) use self::typed::{Amount, Names, TextOr};
@@ -28,7 +28,7 @@ use crate::stages::scope::Scope;
 use crate::stages::semantic::SemanticSettings;
 pub(crate) use crate::stages::workflow::Workflow;
 use crate::value::{Digest, Number};
-use crate::verdict::Stages;
+use crate::verdict::{Stage, Stages};
 
 #[derive(Debug)]
 pub struct Policy {
@@ -64,6 +64,23 @@ impl Policy {
 
     pub fn rules(&self, tool: &str) -> Arc<ToolRules> {
         self.tools.rules(tool, self.workflow.as_ref())
+    }
+
+    pub fn grants(&self, tool: &str) -> bool {
+        !self.stages.contains(Stage::Privilege) || self.rules(tool).grant == Grant::Allowed
+    }
+
+    /// For a front end that sees no end of a run: only the per-run limits that are written in `source` apply.
+    pub fn without_default_limits(mut self, source: &Source) -> Self {
+        let limits = [
+            ("agent_profile.resource_budget.max_steps", &mut self.budget.max_steps),
+            ("agent_profile.resource_budget.max_loops_per_phase", &mut self.budget.max_loops_per_phase),
+            ("agent_profile.resource_budget.max_refusals", &mut self.budget.max_refusals),
+            ("dcbf.max_sends", &mut self.max_sends),
+        ];
+        let unwritten = limits.into_iter().filter(|(path, _)| Place::of(path).find(&source.document).is_none());
+        unwritten.for_each(|(_, limit)| *limit = u64::MAX);
+        self
     }
 
     pub fn has_tenant_barriers(&self) -> bool {

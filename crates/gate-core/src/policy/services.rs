@@ -27,6 +27,9 @@ pub struct StoreSettings {
     /// Where relative paths start.
     #[serde(skip)]
     pub folder: PathBuf,
+    /// The process makes a commit or two, and exits.
+    #[serde(skip)]
+    pub is_brief: bool,
 }
 
 impl StoreSettings {
@@ -44,11 +47,13 @@ pub struct ApprovalSettings {
     /// How many of one tenant's requests may wait at once.
     pub max_pending: u64,
     pub notify: Vec<Recipient>,
+    /// Under `gate mcp`, also ask at the client's own prompt. Whoever controls the client can then approve.
+    pub ask_client: bool,
 }
 
 impl Default for ApprovalSettings {
     fn default() -> Self {
-        Self { expires: Span(Duration::from_secs(300)), max_pending: 1_000, notify: Vec::new() }
+        Self { expires: Span(Duration::from_secs(300)), max_pending: 1_000, notify: Vec::new(), ask_client: false }
     }
 }
 

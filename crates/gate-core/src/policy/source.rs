@@ -115,6 +115,11 @@ fn expand(value: &Value, environment: Environment) -> Result<Value, Problem> {
     }
 }
 
+/// Fills in each `${NAME}`, as in a policy.
+pub fn expand_variables(text: &str, environment: Environment) -> Result<String, String> {
+    expand_text(text, environment).map_err(|problem| problem.message)
+}
+
 fn expand_text(mut text: &str, environment: Environment) -> Result<String, Problem> {
     let mut out = String::new();
     while let Some((before, after)) = text.split_once("${") {

@@ -44,12 +44,21 @@ pub fn check(facts: &Facts, host: HostCheck, escalations: &mut Vec<Finding>) -> 
 }
 
 pub fn check_readable(call: &Call) -> Result<(), Stop> {
-    call.defect().map_or(Ok(()), |cause| Err(Finding::new(Stage::Contracts, Code::InvalidArguments, cause).into()))
+    call.defect().map_or(Ok(()), |(code, cause)| Err(Finding::new(Stage::Contracts, code, cause).into()))
 }
 
 pub fn check_result(facts: &Facts, result: &Value) -> Option<Finding> {
     let mut rules = facts.rules.entries.iter().flat_map(|entry| &entry.ensure);
-    rules.find_map(|rule| match rule.expr.test(&inputs(facts, result)) {
+    let other_forms = std::cell::LazyCell::new(|| facts.envelope.map(crate::mcp::other_forms));
+    let test = |rule: &Rule| {
+        let own = rule.expr.test(&inputs(facts, result));
+        // A rule holds for each form that it could have been written for.
+        let is_fit = |form: &&Value| own.is_err() || form.kind() == result.kind();
+        let answers =
+            other_forms.iter().flatten().filter(is_fit).filter_map(|form| rule.expr.test(&inputs(facts, form)).ok());
+        answers.chain(own.clone()).reduce(|a, b| a && b).map_or(own, Ok)
+    };
+    rules.find_map(|rule| match test(rule) {
         Ok(true) => None,
         // The rule's text is left out: its literals would tell the model what the result held.
         Ok(false) => {

@@ -72,6 +72,14 @@ impl Value {
         }
     }
 
+    /// A list's items; none for anything else.
+    pub fn items(&self) -> &[Value] {
+        match self {
+            Self::List(items) => items,
+            _ => &[],
+        }
+    }
+
     /// The first answer that `look` gives for some text in the value, keys included.
     pub fn find_text<T>(&self, look: &mut impl FnMut(&str) -> Option<T>) -> Option<T> {
         match self {
@@ -163,9 +171,12 @@ impl Map {
         entries.into_iter().map(|entry| (&entry.key, &entry.value))
     }
 
-    /// A copy in which an existing key has another value.
+    /// With the key's value replaced, or added.
     pub fn with(&self, key: &str, value: Value) -> Self {
-        Self::sorted(self.in_written_order().map(|(k, old)| (k.clone(), if k == key { &value } else { old }.clone())))
+        let entries =
+            self.in_written_order().map(|(name, old)| (name.clone(), if name == key { &value } else { old }.clone()));
+        let added = self.get(key).is_none().then(|| (key.into(), value.clone()));
+        Self::new(entries.chain(added)).unwrap_or_default()
     }
 
     /// The same keys with other values.

@@ -48,6 +48,13 @@ impl Queue {
         });
     }
 
+    /// Resolves once the request is no longer pending.
+    pub fn answered(self: &Arc<Self>, id: &str) -> impl Future<Output = ()> + Send + use<> {
+        let (sender, woken) = tokio::sync::oneshot::channel();
+        self.watch(id, Box::new(|| _ = sender.send(())));
+        async { _ = woken.await }
+    }
+
     /// Requests made from now on are announced on it, and it delivers what earlier processes left unsent.
     pub fn add_channel(self: &Arc<Self>, channel: Channel) {
         self.start(|work| {

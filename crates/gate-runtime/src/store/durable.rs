@@ -59,6 +59,7 @@ impl Durable {
             Key::Seen(place) => format!("{prefix}x/seen/{place}"),
             Key::Meter(id) | Key::TenantMeter(id) => format!("{prefix}meter/{}", hide(&id.to_string())),
             Key::Admitted(position) => format!("{prefix}x/admitted/{position:012}"),
+            Key::Ticket(name) => format!("{prefix}x/ticket/{}", hide(name)),
             Key::Workflow => format!("{prefix}flow"),
             Key::Run(id) => format!("{prefix}run/{id:x}"),
             Key::Parked(id) => format!("{prefix}x/parked/{id:x}"),

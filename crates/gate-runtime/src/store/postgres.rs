@@ -71,7 +71,9 @@ impl Postgres {
     /// Without it, nothing has been stored here yet.
     pub fn has_tables(&self) -> Result<bool> {
         let _busy = Busy::begin();
-        self.config.connect(self.tls.clone()).and_then(|mut client| has_tables(&mut client)).map_err(failure)
+        blocking(|| {
+            self.config.connect(self.tls.clone()).and_then(|mut client| has_tables(&mut client)).map_err(failure)
+        })
     }
 
     fn connect(&self) -> std::result::Result<Open, postgres::Error> {
@@ -92,20 +94,24 @@ impl Postgres {
     /// A connection that has gone stale is replaced, unless that could commit the same work twice.
     fn with<T>(&self, work: impl Fn(&mut Open) -> std::result::Result<T, postgres::Error>) -> Result<T> {
         let _busy = Busy::begin();
-        let mut slot = self.open.lock();
-        loop {
-            let was_open = slot.is_some();
-            let mut open = slot.take().map_or_else(|| self.connect(), Ok).map_err(failure)?;
-            match work(&mut open) {
-                Ok(done) => {
-                    *slot = Some(open);
-                    return Ok(done);
+        blocking(|| {
+            let mut slot = self.open.lock();
+            loop {
+                let was_open = slot.is_some();
+                let mut open = slot.take().map_or_else(|| self.connect(), Ok).map_err(failure)?;
+                match work(&mut open) {
+                    Ok(done) => {
+                        *slot = Some(open);
+                        return Ok(done);
+                    }
+                    Err(error)
+                        if was_open
+                            && !open.committing
+                            && error.as_db_error().is_none_or(|e| e.severity() == "FATAL") => {}
+                    Err(error) => return Err(failure(error)),
                 }
-                Err(error)
-                    if was_open && !open.committing && error.as_db_error().is_none_or(|e| e.severity() == "FATAL") => {}
-                Err(error) => return Err(failure(error)),
             }
-        }
+        })
     }
 }
 
@@ -175,7 +181,22 @@ impl Backend for Postgres {
     }
 
     fn disconnect(&self) {
-        *self.open.lock() = None;
+        blocking(|| *self.open.lock() = None);
+    }
+}
+
+impl Drop for Postgres {
+    fn drop(&mut self) {
+        self.disconnect();
+    }
+}
+
+/// The client has a runtime of its own, which cannot be entered from a task of another.
+fn blocking<T>(work: impl FnOnce() -> T) -> T {
+    use tokio::runtime::{Handle, RuntimeFlavor};
+    match Handle::try_current().map(|runtime| runtime.runtime_flavor()) {
+        Ok(RuntimeFlavor::MultiThread) => tokio::task::block_in_place(work),
+        _ => work(),
     }
 }
 

@@ -1,11 +1,15 @@
 //! One conversation in memory.
 
+use std::collections::VecDeque;
+
 use foldhash::HashMap;
 use gate_core::state::{Key, Record};
 use gate_core::{Change, StateError, View};
 use parking_lot::Mutex;
 
 use super::{Batch, Conversation};
+
+const ENDLESS_HISTORY: usize = 16;
 
 #[derive(Default)]
 pub struct Records(Mutex<Tables>);
@@ -15,11 +19,18 @@ struct Tables {
     version: u64,
     keyed: HashMap<Key, Record>,
     /// Apart from the rest, so that a long history does not push the few records in use out of the CPU's cache.
-    history: Vec<Record>,
+    history: VecDeque<Record>,
+    /// How many calls have left the history, where it keeps only the latest.
+    dropped: Option<u64>,
     weight: usize,
 }
 
 impl Records {
+    /// Rules still see every call, since they read indexes.
+    pub fn endless() -> Self {
+        Self(Mutex::new(Tables { dropped: Some(0), ..Tables::default() }))
+    }
+
     pub fn weight(&self) -> usize {
         self.0.lock().weight
     }
@@ -37,7 +48,10 @@ impl View for Records {
     fn get(&self, key: &Key) -> Result<Option<Record>, StateError> {
         let tables = self.0.lock();
         Ok(match key {
-            Key::History(index) => usize::try_from(*index).ok().and_then(|index| tables.history.get(index)).cloned(),
+            Key::History(index) => index
+                .checked_sub(tables.dropped.unwrap_or(0))
+                .and_then(|index| tables.history.get(usize::try_from(index).ok()?))
+                .cloned(),
             _ => tables.keyed.get(key).cloned(),
         })
     }
@@ -60,7 +74,8 @@ impl Conversation for Records {
                 // The core only ever appends to the history.
                 (Key::History(_), record) => {
                     tables.history.extend(record);
-                    None
+                    let dropped = tables.dropped.as_mut().filter(|_| tables.history.len() > ENDLESS_HISTORY);
+                    dropped.and_then(|dropped| tables.history.pop_front().inspect(|_| *dropped += 1))
                 }
                 (key, Some(record)) => tables.keyed.insert(key, record),
                 (key, None) => tables.keyed.remove(&key),

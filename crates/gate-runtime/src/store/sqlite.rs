@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use gate_core::StateError;
 use parking_lot::Mutex;
+use rusqlite::config::DbConfig;
 use rusqlite::{Connection, ErrorCode, OpenFlags, OptionalExtension, TransactionBehavior, params};
 
 use super::backend::{Backend, Commit, PAGE_BYTES, Result, Row, end_of};
@@ -19,12 +20,15 @@ const TABLES: &str = "
 /// The link is null, and so the insert fails, unless the entry follows the last one.
 const APPEND: &str =
     "INSERT INTO gate_log VALUES (?1, ?2, ?3, ?4, iif(ifnull((SELECT max(seq) FROM gate_log), 0) = ?1 - 1, ?5, NULL))";
+/// The next process reads all of it again.
+const BRIEF_LOG_BYTES: u64 = 256 << 10;
 const LOCK_POLL: Duration = Duration::from_micros(500);
 const LOCK_POLLS: i32 = 60_000;
 
 pub struct Sqlite {
     path: PathBuf,
     sync: bool,
+    is_brief: bool,
     open: Mutex<Option<Open>>,
 }
 
@@ -36,8 +40,8 @@ struct Open {
 
 impl Sqlite {
     /// The file must exist, if only empty: one that has gone must not come back as a new store.
-    pub fn new(path: PathBuf, sync: bool) -> Self {
-        Self { path, sync, open: Mutex::default() }
+    pub fn new(path: PathBuf, sync: bool, is_brief: bool) -> Self {
+        Self { path, sync, is_brief, open: Mutex::default() }
     }
 
     fn connect(&self) -> rusqlite::Result<Open> {
@@ -72,6 +76,16 @@ impl Sqlite {
             None => self.connect().and_then(|open| work(slot.insert(open))),
         };
         done.map_err(|error| StateError(format!("the SQLite store failed: {error}")))
+    }
+}
+
+/// Closing folds the write-ahead log into the file, with several syncs. Brief processes let it build up first.
+impl Drop for Sqlite {
+    fn drop(&mut self) {
+        let is_short = || self.path.with_extension("db-wal").metadata().is_ok_and(|log| log.len() < BRIEF_LOG_BYTES);
+        if let Some(open) = self.open.get_mut().as_ref().filter(|_| self.is_brief && is_short()) {
+            let _ = open.connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true);
+        }
     }
 }
 

@@ -4,9 +4,8 @@ use super::embedded;
 use super::usage::{self, Operands, Role, Usage};
 use super::walk::Walk;
 use super::word::Word;
-use crate::text::{list, listed, quote};
+use crate::text::{listed, quote};
 
-const STANDARD_FOLDERS: [&str; 2] = ["/usr/bin/", "/bin/"];
 /// Their arguments are names or text, and no file's contents are read.
 const OPEN_NO_FILE: &str = "echo printf find ls test [ stat basename dirname which type du touch export";
 /// Their first operand is a pattern or a script.
@@ -47,6 +46,8 @@ impl Walk<'_> {
 
     pub fn run_named(&mut self, path: &str, name: &str, args: &[Word]) {
         self.check_listed(path, args);
+        self.check_excepted(name, args);
+        self.report.note_effect(super::effect::of(name, args));
         if !listed(OPEN_NO_FILE, name) && !usage::of(name).is_some_and(Usage::launches) {
             let pattern = args.iter().position(|arg| !arg.text.starts_with('-') && !arg.is_number);
             let pattern = pattern.filter(|_| {
@@ -64,23 +65,6 @@ impl Walk<'_> {
             && let Some(usage) = usage::of(name)
         {
             self.program(name, usage, args);
-        }
-    }
-
-    pub fn check_listed(&mut self, path: &str, args: &[Word]) {
-        let short = STANDARD_FOLDERS.iter().find_map(|folder| path.strip_prefix(folder)).unwrap_or(path);
-        let names_it = |entry: &&Vec<String>| {
-            entry.first().is_some_and(|name| name == path || name == short || (name == "test" && path == "["))
-        };
-        let fits = |entry: &Vec<String>| {
-            entry.len() <= args.len() + 1 && entry.iter().skip(1).zip(args).all(|(a, b)| Some(a.as_str()) == b.fixed())
-        };
-        let programs = &self.shell.programs;
-        if !programs.iter().filter(names_it).any(fits) && !self.report.is_full() {
-            let subcommand = args.first().filter(|_| programs.iter().any(|entry| names_it(&entry)));
-            let shown = subcommand.map_or_else(|| path.to_owned(), |word| format!("{path} {}", word.text));
-            let allowed = list(programs.iter().map(|entry| entry.join(" ")));
-            self.report.refuse("programs", format!("{} is not an allowed program; allowed: {allowed}", quote(&shown)));
         }
     }
 
@@ -116,7 +100,7 @@ impl Walk<'_> {
             Operands::Changed(position) if bounded => {
                 // A mode such as `-x` looks like an option, and then the first operand is a file.
                 let has_mode = arguments.options.iter().any(|(option, _)| listed("-r -w -x", option));
-                from(if has_mode { 0 } else { position }).for_each(|word| self.write(word));
+                from(if has_mode { 0 } else { position }).for_each(|word| self.write_operand(name, word, operands));
             }
             Operands::LastChanged if bounded => {
                 // After a late option, the last operand may be that option's value.
@@ -133,7 +117,10 @@ impl Walk<'_> {
                 };
                 for word in from(first) {
                     let is_remote = word.text.split('/').next().is_some_and(|start| start.contains(':'));
-                    self.write(&if is_remote { Word { computed_from: Some(0), ..word.clone() } } else { word.clone() });
+                    match is_remote {
+                        true => self.write(&Word { computed_from: Some(0), ..word.clone() }),
+                        false => self.write_operand(name, word, operands),
+                    }
                 }
             }
             Operands::Program(position) => self.launch(name, &arguments, from(position).cloned().collect()),

@@ -72,6 +72,7 @@ impl Walk<'_> {
 
     /// A script file counts as a program.
     pub fn script_file(&mut self, name: &str, args: &[Word]) {
+        self.report.note_effect(crate::stages::flow::Effect::Write);
         match args.split_first().and_then(|(file, rest)| Some((file.fixed()?, rest))) {
             Some((file, rest)) if file.contains('/') => self.check_listed(file, rest),
             Some((file, rest)) => self.check_listed(&format!("./{file}"), rest),

@@ -10,8 +10,8 @@ use super::parse::with_parsed;
 use super::variables::Variables;
 use super::word::{Quoting, Word};
 use super::writes::Places;
-use super::{Report, Shell};
-use crate::files::Files;
+use super::{Report, Shell, World};
+
 use crate::text::printable;
 
 const MAX_DEPTH: usize = 64;
@@ -29,8 +29,8 @@ pub struct Walk<'a> {
 }
 
 impl<'a> Walk<'a> {
-    pub fn new(shell: &'a Shell, files: &'a dyn Files, size: usize, report: &'a mut Report) -> Self {
-        let (places, work_left) = (Places::new(files), (size + 8192) * WORK_PER_BYTE);
+    pub fn new(shell: &'a Shell, world: &'a World<'a>, size: usize, report: &'a mut Report) -> Self {
+        let (places, work_left) = (Places::new(world), (size + 8192) * WORK_PER_BYTE);
         Self { shell, report, places, variables: Variables::default(), depth: 0, work_left, trusts_arithmetic: true }
     }
 

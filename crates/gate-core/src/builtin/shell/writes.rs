@@ -3,16 +3,18 @@
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
+use super::World;
 use super::walk::Walk;
 use super::word::Word;
-use crate::files::{self, Files};
+use crate::files;
+use crate::stages::flow::Effect;
 use crate::text::listed;
 
 const MAX_FOLDERS: usize = 16;
 const DEVICES: &str = "/dev/null /dev/stdout /dev/stderr /dev/tty /dev/fd/1 /dev/fd/2 /dev/fd/63";
 
 pub struct Places<'a> {
-    files: &'a dyn Files,
+    pub world: &'a World<'a>,
     pub folders: Folders,
     /// How many loops enclose the current command.
     pub loops: usize,
@@ -42,10 +44,10 @@ impl Folders {
 }
 
 impl<'a> Places<'a> {
-    pub fn new(files: &'a dyn Files) -> Self {
+    pub fn new(world: &'a World<'a>) -> Self {
         let folders = Folders(Some([PathBuf::new()].into()));
         Self {
-            files,
+            world,
             folders,
             loops: 0,
             makes_link: false,
@@ -67,14 +69,46 @@ impl Walk<'_> {
             Folders(paths.filter(|paths| paths.iter().all(|p| p.as_os_str().len() < LONGEST_PATH)).map(Into::into));
     }
 
+    /// Copying or moving something into a folder changes only that entry of it.
+    pub fn write_operand(&mut self, program: &str, target: &Word, operands: &[&Word]) {
+        let Some((last, sources)) = operands.split_last().filter(|_| listed("cp mv ln install", program)) else {
+            return self.write(target);
+        };
+        if !std::ptr::eq(*last, target) || self.places.world.protected.is_empty() {
+            return self.write(target);
+        }
+        self.write_at(target, false);
+        for source in sources {
+            let name = source.text.trim_end_matches('/').rsplit('/').next().unwrap_or_default();
+            let entry = format!("{}/{}", target.text, if source.computed_from.is_some() { "*" } else { name });
+            self.check_reach(&target.text, self.readings(&entry).unwrap_or_default());
+        }
+    }
+
     pub fn write(&mut self, target: &Word) {
+        self.write_at(target, true);
+    }
+
+    fn check_reach(&mut self, shown: &str, paths: Vec<PathBuf>) {
+        let World { files, protected, .. } = self.places.world;
+        let start = self.shell.area.cwd(*files).filter(|_| !protected.is_empty());
+        let real = |path: &PathBuf| files::resolve(&start.as_ref()?.join(path), *files).ok();
+        if paths.iter().filter_map(real).any(|path| protected.could_reach(&path)) {
+            self.report
+                .refuse("protected", format!("writing to {} could change GATE's own files", crate::text::quote(shown)));
+        }
+    }
+
+    /// With `is_deep`, anything below the target may change too.
+    fn write_at(&mut self, target: &Word, is_deep: bool) {
         if target.fixed().is_some_and(|path| listed(DEVICES, path)) {
             return;
         }
+        self.report.note_effect(Effect::Write);
         if !target.found_below.is_empty() && target.text == "{}" {
             return target.found_below.iter().for_each(|start| self.write(start));
         }
-        let (area, files) = (&self.shell.area, self.places.files);
+        let (area, files) = (&self.shell.area, self.places.world.files);
         if area.roots.is_empty() {
             return self
                 .report
@@ -96,7 +130,11 @@ impl Walk<'_> {
         };
         self.places.writes_nearby |= !target.text.starts_with(['/', '~']);
         let roots = self.places.roots.get_or_insert_with(|| area.roots.resolved(files));
-        paths.iter().for_each(|path| area.check(&target.text, &start.join(path), roots, files, self.report));
+        let world = World { effect: None, ..*self.places.world };
+        paths.iter().for_each(|path| area.check(&target.text, &start.join(path), roots, &world, self.report));
+        if is_deep {
+            self.check_reach(&target.text, paths);
+        }
     }
 
     pub fn redirect_input(&mut self, file: &Word) {
@@ -114,13 +152,19 @@ impl Walk<'_> {
     pub fn name_file(&mut self, word: &Word) {
         let (area, text) = (&self.shell.area, word.text.rsplit(['=', '@', ':']).next().unwrap_or_default());
         let is_words = text.contains(['\n', '\\']) || (text.contains(' ') && !text.contains('/'));
-        let is_bare = !text.contains(['.', '/', '_']) && !self.places.has_moved && !area.denies_any();
+        let protected = self.places.world.protected;
+        let needs_start = area.denies_any() || !protected.is_empty();
+        let is_bare = !text.contains(['.', '/', '_']) && !self.places.has_moved && !needs_start;
         if is_words || is_bare || text.is_empty() || text.len() >= 4096 || word.text.contains("://") {
             return;
         }
-        let start = area.denies_any().then(|| area.cwd(self.places.files)).flatten().unwrap_or_default();
+        let start = needs_start.then(|| area.cwd(self.places.world.files)).flatten().unwrap_or_default();
         for path in self.readings(text).unwrap_or_else(|| vec![text.into()]) {
-            area.check_denied(text, &files::normalize(&start.join(path)), self.report);
+            let path = files::normalize(&start.join(path));
+            if protected.bars(&path, false) {
+                self.report.protect(crate::text::quote(text));
+            }
+            area.check_denied(text, &path, self.report);
         }
     }
 
@@ -133,7 +177,7 @@ impl Walk<'_> {
 
     /// The path from each folder that the shell may be in.
     fn readings(&self, text: &str) -> Option<Vec<PathBuf>> {
-        let path = files::expand_home(Path::new(text), self.places.files)?;
+        let path = files::expand_home(Path::new(text), self.places.world.files)?;
         if path.is_absolute() && !(text.starts_with('~') && text.contains("..")) {
             return Some(vec![path]);
         }

@@ -41,7 +41,7 @@ pub fn admit(facts: &Facts, change: &mut Change) -> Result<(), StateError> {
     let Some(flow) = &facts.policy.flow else { return Ok(()) };
     let (mut labels, rules) = (facts.view.labels()?, &facts.rules.flow);
     labels.clock += 1;
-    if labels.exposed && effect(facts) != Effect::Read {
+    if labels.exposed && effect(facts) != Effect::Read && !super::is_local_work(facts) {
         let (sources, mut learned) = (Sources::new(facts, flow)?, Vec::new());
         let fact = |id, is_own| Fact { id, since: labels.clock, is_own, title: None };
         let mut note = |whole: &str| {

@@ -26,7 +26,7 @@ const EXPLAINED_VALUES: usize = 3;
 
 pub fn check(facts: &Facts, findings: &mut Vec<Finding>) -> Result<(), Stop> {
     let (Some(flow), effect) = (&facts.policy.flow, effect(facts)) else { return Ok(()) };
-    if effect == Effect::Read {
+    if effect == Effect::Read || is_local_work(facts) {
         return Ok(());
     }
     let (labels, sources) = (facts.view.labels()?, Sources::new(facts, flow)?);
@@ -47,9 +47,13 @@ pub fn check(facts: &Facts, findings: &mut Vec<Finding>) -> Result<(), Stop> {
     Ok(())
 }
 
-/// A tool that says nothing counts as a send, unless a contract holds it to reading.
+/// A tool that says nothing counts as a send, unless a contract knows better.
 pub fn effect(facts: &Facts) -> Effect {
-    facts.rules.flow.effect.unwrap_or(if facts.inspection.only_reads { Effect::Read } else { Effect::Send })
+    facts.rules.flow.effect.or(facts.inspection.effect).unwrap_or(Effect::Send)
+}
+
+fn is_local_work(facts: &Facts) -> bool {
+    facts.inspection.is_local_work && effect(facts) == Effect::Write
 }
 
 /// The links in any argument, beside those that are sensitive values already.

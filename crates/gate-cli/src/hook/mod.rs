@@ -1,0 +1,174 @@
+//! `gate hook`: one process for each event of a coding agent.
+
+mod hosts;
+mod install;
+mod payload;
+
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use gate_core::text::printable;
+use gate_core::{Code, Decision, Policy, Protected, Value, Verdict};
+use gate_runtime::store::Kind;
+use gate_runtime::{Keep, Monitor, Proposal, Returned, Run, RunOptions, compile, local_path, read_policy};
+
+use self::hosts::{Answer, Host};
+use self::payload::{Event, Payload};
+use crate::{Checked, Failure};
+
+/// A host that gives up on a hook lets the call through, so we give up first.
+const PATIENCE: Duration = Duration::from_secs(25);
+
+#[derive(clap::Args)]
+pub struct Args {
+    host: Host,
+    /// A YAML or JSON policy file, with a `store`
+    #[arg(long)]
+    policy: PathBuf,
+    /// The tenant, in place of the policy's
+    #[arg(long)]
+    tenant: Option<String>,
+    /// Print the host's configuration for this hook
+    #[arg(long, conflicts_with = "install")]
+    print_config: bool,
+    /// Add this hook to the host's settings for the project in this folder
+    #[arg(long)]
+    install: bool,
+    /// With --install: the user's settings, for every project
+    #[arg(long, requires = "install")]
+    user: bool,
+}
+
+/// Each host takes the exit code 2, which every failure gives, for a refusal.
+pub fn run(args: &Args, out: &mut impl Write) -> Checked {
+    if args.install || args.print_config {
+        return install::run(args, out);
+    }
+    std::thread::Builder::new().spawn(|| {
+        std::thread::sleep(PATIENCE);
+        let _ = writeln!(io::stderr(), "GATE could not decide in time, so the call is refused");
+        std::process::exit(2);
+    })?;
+    let payload = Payload::read(io::stdin().lock()).map_err(Failure::Input)?;
+    let handled = std::panic::catch_unwind(|| handle(args, &payload));
+    let answer = match handled.unwrap_or_else(|_| Err(Failure::Input("GATE failed; please report this".into()))) {
+        // After a call, no exit code keeps Claude Code from showing the result.
+        Err(failure) if payload.event == Event::After => {
+            Answer::Withhold(format!("The tool ran, but GATE could not check its result: {failure}"))
+        }
+        answer => answer?,
+    };
+    args.host.write(answer, &payload).iter().try_for_each(|json| crate::output::json_line(out, json))?;
+    Ok(true)
+}
+
+fn handle(args: &Args, payload: &Payload) -> Result<Answer, Failure> {
+    let (mut policy, host) = (load(&args.policy)?, args.host);
+    policy.store.iter_mut().for_each(|store| store.is_brief = true);
+    let monitor = Monitor::open(policy.into())?;
+    monitor.protect(protected(&args.policy, &monitor, payload)?);
+    // Relative paths in a call start where the agent is, which the policy cannot know.
+    if payload.event == Event::Before {
+        let folder = payload.folder();
+        std::env::set_current_dir(&folder)
+            .map_err(|error| Failure::Input(printable(&format!("{}: {error}", folder.display()))))?;
+    }
+    let conversation = format!("{}/{}", host.name(), payload.session);
+    let name = ["hook", &monitor.policy().agent_id, args.tenant.as_deref().unwrap_or_default(), &conversation];
+    let tenant = args.tenant.as_deref().map(Into::into);
+    let options = RunOptions { conversation: Some(conversation.as_str().into()), tenant, ..RunOptions::default() };
+    match (payload.event, payload.user_prompt()) {
+        (Event::Prompt, Some(prompt)) => {
+            monitor.end_kept_run(&name)?;
+            monitor.keep_run(&name, RunOptions { request: Some(prompt.into()), ..options })?;
+        }
+        (Event::Prompt, None) => monitor.keep_run(&name, options)?.hear(&[], true)?,
+        (Event::Before, _) => return Ok(before(&monitor.keep_run(&name, options)?, args, payload)),
+        (Event::After, _) => return after(&monitor.keep_run(&name, options)?, host, payload),
+        (Event::Other, _) => {}
+    }
+    Ok(Answer::Nothing)
+}
+
+fn load(path: &Path) -> Result<Policy, Failure> {
+    let source = read_policy(path)?;
+    let policy = compile(&source)?.without_default_limits(&source);
+    let missing = || Failure::Input("a hook keeps its state in the store, so the policy needs a `store`".into());
+    Some(policy).filter(|policy| policy.store.is_some()).ok_or_else(missing)
+}
+
+fn before(run: &Run, args: &Args, payload: &Payload) -> Answer {
+    let (call, host) = (payload.call(), args.host);
+    let mut inspected = run.inspect(&call);
+    if let Some(rewritten) = inspected.rewritten().filter(|_| host == Host::Codex) {
+        let advice = format!("this host cannot change a call; make it with {}", serde_json::json!(rewritten.args()));
+        inspected = run.inspect(&call.with_defect(Code::PreconditionFailed, printable(&advice)));
+    }
+    // A host that asks its own user takes the queue's place.
+    let (ticket, approved) = (payload.ticket(inspected.call()), host.can_ask().then_some(&[][..]));
+    let proposal = Proposal { keep: Some(Keep::Once(&ticket)), approved, ..Proposal::default() };
+    let (verdict, tool) = (run.decide_with(&inspected, proposal).verdict, inspected.call().tool());
+    match (verdict.decision(), &verdict.request) {
+        (Decision::Allow, _) => {
+            inspected.rewritten().map_or(Answer::Nothing, |call| Answer::Rewrite(call.args().clone()))
+        }
+        (Decision::Escalate, Some(request)) => {
+            let policy = args.policy.to_string_lossy();
+            let command =
+                shlex::try_join(["gate", "approvals", "approve", request, "--policy", &policy]).unwrap_or_default();
+            let advice = format!(
+                "Ask the user to run `{command}` in their own terminal, and then make exactly the same call again."
+            );
+            Answer::Deny(format!("{}. {advice}", verdict.message(tool)))
+        }
+        (Decision::Escalate, None) => {
+            Answer::Ask(format!("GATE: {}", verdict.reason()), inspected.rewritten().map(|call| call.args().clone()))
+        }
+        (Decision::Block, _) => Answer::Deny(verdict.message(tool)),
+    }
+}
+
+fn after(run: &Run, host: Host, payload: &Payload) -> Result<Answer, Failure> {
+    let (call, result) = (payload.call(), payload.result());
+    let returned = match &result {
+        None => Returned::Error,
+        Some(envelope)
+            if matches!(envelope.get("content"), Some(Value::List(_))) && call.tool().starts_with("mcp_") =>
+        {
+            Returned::Mcp(envelope)
+        }
+        Some(result) => Returned::Value(result),
+    };
+    let verdict: Verdict =
+        match run.redeem(Keep::Once(&payload.ticket(&call)), returned, &format!("the user of {}", host.name()))? {
+            Some(verdict) => verdict,
+            // The model reads it all the same.
+            None => run.hear(&[], true).map(|()| run.check_only(&call, returned, None))?,
+        };
+    Ok(match verdict.is_allowed() {
+        true => verdict.notice.map_or(Answer::Nothing, Answer::Notice),
+        false => Answer::Withhold(verdict.message(call.tool())),
+    })
+}
+
+/// Each path as it is written and as its links lead.
+fn protected(policy_file: &Path, monitor: &Monitor, payload: &Payload) -> Result<Protected, Failure> {
+    let (policy_file, here) = (std::path::absolute(policy_file)?, std::env::current_dir()?);
+    let mut private = Vec::from_iter(std::env::var_os("GATE_KEY").map(PathBuf::from));
+    private
+        .extend(monitor.policy().store.iter().filter_map(|store| Some(local_path(store.key.as_ref()?, &store.folder))));
+    if let Some(Kind::Sqlite(folder)) = monitor.queue().map(|queue| &queue.database.kind) {
+        private.push(folder.clone());
+    }
+    let mut projects = vec![here.clone(), payload.cwd.clone()];
+    projects.extend(policy_file.parent().map(Path::to_owned).into_iter().chain(std::env::home_dir()));
+    projects.extend(
+        ["CLAUDE_PROJECT_DIR", "GEMINI_PROJECT_DIR"].into_iter().filter_map(std::env::var_os).map(PathBuf::from),
+    );
+    projects.sort();
+    projects.dedup();
+    let fixed = hosts::settings_files(&projects).chain([policy_file]).chain(install::program().ok()).collect();
+    let both = |paths: Vec<PathBuf>| paths.iter().flat_map(|path| gate_runtime::readings(&here.join(path))).collect();
+    Ok(Protected { fixed: both(fixed), private: both(private) })
+}
