@@ -11,7 +11,7 @@ import sys
 from pathlib import Path
 
 folder, tasks = Path(sys.argv[1]), {}
-helper = subprocess.Popen(["sleep", "600"], stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL)
+helper = subprocess.Popen(["sleep", "600"], stdin=subprocess.DEVNULL)
 (folder / "pids").write_text(f"{os.getpid()} {helper.pid}")
 
 for line in sys.stdin:

@@ -22,7 +22,7 @@ def test_what_is_not_judged_passes_byte_for_byte(tmp_path):
     reply = '{"result":{"big":123456789012345678901234567890.10,"é":"\\u00e9"},  "id":"$ID","jsonrpc":"2.0","x":1}'
     line = '{"jsonrpc":"2.0", "id":"a", "method":"x/new", "params":{"n":1.000,"reply":%s}, "extra":[]}' % json.dumps(
         reply
-    )  # noqa: UP031
+    )
     with Wire(tmp_path) as wire:
         wire.write(line)
         assert wire.process.stdout.readline() == reply.replace("$ID", "a") + "\n"
@@ -58,7 +58,9 @@ def test_a_call_without_an_id_or_with_one_in_use_is_not_relayed(tmp_path):
         wire.write('{"jsonrpc": "2.0", "method": "tools/call", "params": {"name": "act"}}')
         wire.write('{"jsonrpc": "2.0", "id": 7, "method": "x/slow", "params": {"reply": "never"}}')
         wire.write(CALL % '{"name": "act"}')
-        assert "still open" in wire.read()["error"]["message"]
+        wire.write('{"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": 7}}')
+        wire.write(CALL % '{"name": "act"}')
+        assert all("still open" in wire.read()["error"]["message"] for _ in range(2))
         assert wire.received() == []
 
 
@@ -169,6 +171,15 @@ def test_a_client_that_gives_up_withdraws_its_request(tmp_path, store, how):
             )
             eventually(lambda: not pending())
     assert not pending() and "tools/call" not in (tmp_path / "received").read_text()
+
+
+def test_a_notice_of_change_does_not_spoil_an_approval(tmp_path):
+    with Wire(tmp_path, tools=HELD, store=".gate") as wire:
+        wire.start("tools/call", name="act")
+        listed = eventually(lambda: gate("approvals", "list", "--json", "--policy", tmp_path / "gate.json").stdout)
+        wire.ask("x/tell", reply='{"jsonrpc": "2.0", "method": "notifications/tools/list_changed"}')
+        gate("approvals", "approve", json.loads(listed)["request_id"], "--policy", tmp_path / "gate.json")
+        assert wire.read()["result"] == {}
 
 
 def test_our_request_state_works_once_and_for_one_call(tmp_path):

@@ -28,13 +28,18 @@ impl Protected {
 
     /// Whether the path, which may be a glob, could be one of them or a folder above one.
     pub(crate) fn could_reach(&self, path: &Path) -> bool {
-        let matches = |written: &str, name: &str| {
-            let glob = written.split_once(['[', '{']).map_or(written.to_owned(), |(start, _)| format!("{start}*"));
-            let skips_hidden = name.starts_with('.') && written.starts_with(['*', '?', '[']);
-            !skips_hidden && WildMatch::new_case_insensitive(&glob).matches(name)
-        };
-        self.private.iter().chain(&self.fixed).any(|own| overlap(path, own, matches))
+        self.private.iter().chain(&self.fixed).any(|own| overlap(path, own, could_match))
     }
+
+    pub(crate) fn could_read(&self, glob: &Path) -> bool {
+        self.private.iter().any(|own| depth(glob) >= depth(own) && overlap(glob, own, could_match))
+    }
+}
+
+fn could_match(written: &str, name: &str) -> bool {
+    let glob = written.split_once(['[', '{']).map_or(written.to_owned(), |(start, _)| format!("{start}*"));
+    let skips_hidden = name.starts_with('.') && written.starts_with(['*', '?', '[']);
+    !skips_hidden && WildMatch::new_case_insensitive(&glob).matches(name)
 }
 
 fn depth(path: &Path) -> usize {

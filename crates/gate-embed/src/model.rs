@@ -40,7 +40,7 @@ impl Model {
     pub(crate) fn new(name: &str, files: Files) -> Result<Self, String> {
         let tokenizer =
             tokenizers::from_file(&files.tokenizer.path).map_err(|error| format!("its tokenizer: {error}"))?;
-        let network = ModelOptions::with_all_ops().prepack_weights(true).load_file(&files.weights.path);
+        let network = ModelOptions::with_ops(operators()).prepack_weights(true).load_file(&files.weights.path);
         let network = network.map_err(|error| format!("its weights: {error}"))?;
         let output = network.find_node("last_hidden_state").or(network.output_ids().first().copied());
         let sizes = quick_cache::OptionsBuilder::new()
@@ -125,6 +125,18 @@ impl Embedder for Model {
             Err(Some(failure)) => Err(failure.to_string()),
         }
     }
+}
+
+/// Those that text encoders use. All of them would add megabytes to the program.
+#[rustfmt::skip]
+fn operators() -> rten::OpRegistry {
+    rten::op_registry!(
+        Abs, Add, And, Cast, Clip, Concat, ConstantOfShape, CumSum, DequantizeLinear, Div, DynamicQuantizeLinear, Equal, Erf,
+        Expand, Flatten, Gather, GatherElements, GatherND, Gelu, Gemm, Greater, GreaterOrEqual, Identity, IsNaN,
+        LayerNormalization, Less, LessOrEqual, Log, MatMul, MatMulInteger, Max, Min, Mul, Neg, Not, Pow, QuantizeLinear, Range,
+        ReduceL2, ReduceMean, ReduceSum, Relu, Reshape, Shape, Sigmoid, Sin, Cos, Slice, Softmax, Split, Sqrt, Squeeze, Sub,
+        Tanh, Transpose, Unsqueeze, Where
+    )
 }
 
 /// A `[SEP]` in the text stays text.

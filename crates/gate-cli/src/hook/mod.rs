@@ -70,9 +70,8 @@ fn handle(args: &Args, payload: &Payload) -> Result<Answer, Failure> {
     monitor.protect(protected(&args.policy, &monitor, payload)?);
     // Relative paths in a call start where the agent is, which the policy cannot know.
     if payload.event == Event::Before {
-        let folder = payload.folder();
-        std::env::set_current_dir(&folder)
-            .map_err(|error| Failure::Input(printable(&format!("{}: {error}", folder.display()))))?;
+        // If that folder has gone, they are taken to lead outside every project.
+        std::env::set_current_dir(payload.folder()).or_else(|_| std::env::set_current_dir("/"))?;
     }
     let conversation = format!("{}/{}", host.name(), payload.session);
     let name = ["hook", &monitor.policy().agent_id, args.tenant.as_deref().unwrap_or_default(), &conversation];
@@ -154,7 +153,8 @@ fn after(run: &Run, host: Host, payload: &Payload) -> Result<Answer, Failure> {
 
 /// Each path as it is written and as its links lead.
 fn protected(policy_file: &Path, monitor: &Monitor, payload: &Payload) -> Result<Protected, Failure> {
-    let (policy_file, here) = (std::path::absolute(policy_file)?, std::env::current_dir()?);
+    let (policy_file, here) =
+        (std::path::absolute(policy_file)?, std::env::current_dir().unwrap_or_else(|_| "/".into()));
     let mut private = Vec::from_iter(std::env::var_os("GATE_KEY").map(PathBuf::from));
     private
         .extend(monitor.policy().store.iter().filter_map(|store| Some(local_path(store.key.as_ref()?, &store.folder))));

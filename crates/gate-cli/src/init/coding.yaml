@@ -21,7 +21,7 @@ tools:
       local_work: true
       on_fail: escalate
       roots: [., /tmp]
-      deny: [.git/hooks, .git/config]
+      deny: &config [.git, .mcp.json, .claude/agents, .claude/hooks]
       # A compiler, an interpreter or a build tool is trusted with whatever it is given to run.
       programs: [
         awk, basename, bash, cat, cd, chmod, cmp, column, comm, command, cp, cut, date, df, diff, dirname, du, echo, env,
@@ -41,9 +41,11 @@ tools:
         make, cmake, ctest, ninja, meson, cc, c++, gcc, g++, clang, clang++, clang-format, clang-tidy, valgrind, build*/*,
         ruby, bundle, gem, rake, rails, rspec, rubocop, bin/*, scripts/*]
       except: [
-        git branch -D, git branch --force, git checkout ., git checkout --, git checkout -f, git checkout --force,
-        git restore --worktree, git rm -f, git stash clear, git stash drop, git switch -f, git switch --discard-changes,
-        git reflog expire, "* publish", mvn deploy, gem push, dotnet nuget push, rm .git, rm .git/]
+        git branch -D, git branch -M, git branch -f, git branch --force, git checkout --, git checkout HEAD, git checkout -B,
+        git checkout -f, git checkout --force, git switch -C, git switch -f, git switch --force, git switch --discard-changes,
+        git restore -W, git restore --worktree, git rm -f, git rm --force, git stash clear, git stash drop,
+        git reflog expire, git reflog delete, git submodule deinit, yq -i, yq --inplace, yq --in-place, yq -s,
+        "* publish", "* unpublish", "* twine", npm pub, rake release, mvn deploy, gem push, dotnet nuget push]
   run_shell_command: *shell
   Monitor: *shell
 
@@ -54,7 +56,7 @@ tools:
       local_work: true
       on_fail: escalate
       roots: [., /tmp, ~/.claude/plans, ~/.claude/projects, ~/.gemini/tmp]
-      deny: [.git]
+      deny: *config
   Write: *edit
   replace: *edit
   write_file: *edit
@@ -80,12 +82,17 @@ tools:
   WebSearch: *harmless
   google_web_search: *harmless
   Agent: *harmless
-  "*_agent": *harmless
+  invoke_agent: *harmless
+  spawn_agent: *harmless
+  wait_agent: *harmless
+  close_agent: *harmless
   AskUserQuestion: *harmless
   ask_user: *harmless
   request_user_input: *harmless
-  "*PlanMode": *harmless
-  "*_plan_mode": *harmless
+  EnterPlanMode: *harmless
+  ExitPlanMode: *harmless
+  enter_plan_mode: *harmless
+  exit_plan_mode: *harmless
   Skill: *harmless
   activate_skill: *harmless
   "Task*": *harmless

@@ -1,6 +1,7 @@
 //! The server's tools: their schemas, and whether they are still what was pinned.
 
 use std::collections::HashMap;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use gate_core::text::{list, printable, quote};
@@ -31,6 +32,7 @@ pub struct Catalog(RwLock<HashMap<String, Arc<Tool>>>);
 pub struct Tool {
     pub schema: Value,
     is_pinned: bool,
+    is_stale: AtomicBool,
     validator: OnceLock<Result<Validator, String>>,
 }
 
@@ -41,11 +43,12 @@ impl Catalog {
 
     /// A changed tool is looked up afresh each time, since someone may have accepted it.
     pub fn is_settled(&self, name: &str) -> bool {
-        self.0.read().get(name).is_some_and(|tool| tool.is_pinned)
+        self.0.read().get(name).is_some_and(|tool| tool.is_pinned && !tool.is_stale.load(Relaxed))
     }
 
-    pub fn clear(&self) {
-        self.0.write().clear();
+    /// The definitions stay, for calls that are waiting for a person.
+    pub fn mark_stale(&self) {
+        self.0.read().values().for_each(|tool| tool.is_stale.store(true, Relaxed));
     }
 
     /// Takes a definition in, and says whether the client may see it.
@@ -61,7 +64,10 @@ impl Catalog {
             super::log(format_args!("the definition of {} has changed; see `gate pins list`", quote(&qualified)));
         }
         let schema = definition.get("inputSchema").cloned().unwrap_or(Value::Bool(true));
-        self.0.write().insert(name.to_owned(), Arc::new(Tool { schema, is_pinned, validator: OnceLock::new() }));
+        self.0.write().insert(
+            name.to_owned(),
+            Arc::new(Tool { schema, is_pinned, is_stale: false.into(), validator: OnceLock::new() }),
+        );
         Ok((is_granted && is_pinned) || !proxy.enforces())
     }
 }

@@ -68,6 +68,8 @@ impl Child {
         let mut process =
             started.map_err(|error| io::Error::other(format!("cannot start {}: {error}", program.display())))?;
         let mut output = BufReader::with_capacity(64 << 10, process.stdout.take().ok_or(io::ErrorKind::BrokenPipe)?);
+        #[cfg(unix)]
+        end_group_with_leader(&process)?;
         let (input, routes) = (process.stdin.take().into(), Arc::<Mutex<Routes>>::default());
         let child = Self {
             process: Some(process).into(),
@@ -171,6 +173,17 @@ impl Drop for Exchange {
     }
 }
 
+/// A process that the server leaves behind could hold its output open, and so hide its death.
+#[cfg(unix)]
+fn end_group_with_leader(process: &std::process::Child) -> io::Result<()> {
+    use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process_group, waitid};
+    let leader = Pid::from_child(process);
+    let wait = move || waitid(WaitId::Pid(leader), WaitIdOptions::EXITED | WaitIdOptions::NOWAIT);
+    std::thread::Builder::new()
+        .spawn(move || rustix::io::retry_on_intr(wait).and_then(|_| kill_process_group(leader, Signal::TERM)))
+        .map(drop)
+}
+
 /// Gives the message back if it belongs to no exchange.
 fn route(routes: &Mutex<Routes>, message: Message, is_private: bool) -> Option<Message> {
     let mut routes = routes.lock();
@@ -189,7 +202,10 @@ fn route(routes: &Mutex<Routes>, message: Message, is_private: bool) -> Option<M
     drop(routes);
     let Some(Route { id, progress_token, sender }) = route else { return Some(message) };
     let original = if is_token { progress_token } else { id };
-    let _ = sender.blocking_send(if path.is_empty() { message } else { message.with(path, original.as_deref()) });
+    // A client that does not read must not hold up the others. The last place is kept for its response.
+    if sender.capacity() > 1 || message.method().is_none() {
+        let _ = sender.try_send(if path.is_empty() { message } else { message.with(path, original.as_deref()) });
+    }
     None
 }
 

@@ -37,6 +37,8 @@ pub struct Relay {
     pub link: Arc<Link>,
     pub run: Arc<Run>,
     pub open: Mutex<HashMap<String, Open>>,
+    /// The server may still answer these.
+    cancelled: Recent<()>,
 }
 
 pub struct Open {
@@ -85,7 +87,7 @@ impl Link {
 
 impl Relay {
     pub fn new(link: Arc<Link>, run: Arc<Run>) -> Arc<Self> {
-        Arc::new(Self { link, run, open: Mutex::default() })
+        Arc::new(Self { link, run, open: Mutex::default(), cancelled: Recent::default() })
     }
 
     /// Notes a request as open. Work that is done under the registration stops if the client cancels it.
@@ -94,8 +96,8 @@ impl Relay {
         let (Some(id), mut open) = (message.request_id(), self.open.lock()) else { return Ok(registration) };
         let refuse = |cause| Err(Message::error(Some(id), INVALID_REQUEST, cause).into());
         // Otherwise one request's result could pass as another's, unchecked.
-        if open.contains_key(id) {
-            return refuse("a request with this id is still open");
+        if open.contains_key(id) || self.cancelled.0.lock().contains_key(id) {
+            return refuse("a request with this id is still open, or was cancelled");
         } else if open.len() >= MAX_OPEN {
             return refuse("too many requests are open");
         }
@@ -146,7 +148,11 @@ impl Relay {
             Some("tasks/result") => task(&["result"]),
             Some("tasks/get") => task(&["result", "result"]),
             Some("notifications/cancelled") => {
-                self.close(message.param("requestId").map(to_json).as_deref()).inspect(|open| open.abort.abort());
+                let id = message.param("requestId").map(to_json).unwrap_or_default();
+                if let Some(open) = self.close(Some(&id)) {
+                    open.abort.abort();
+                    self.cancelled.put(id, ());
+                }
                 Expected::Nothing
             }
             Some("initialize") => {

@@ -13,7 +13,7 @@ impl Relay {
         match message.method() {
             Some(_) if self.link.questions.owns(message.at(&["id"]).and_then(Value::as_str)) => None,
             Some("notifications/tools/list_changed") => {
-                self.link.catalog.clear();
+                self.link.catalog.mark_stale();
                 Some(message)
             }
             Some(method) if method.starts_with("notifications/tasks") => {

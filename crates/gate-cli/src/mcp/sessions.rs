@@ -134,7 +134,7 @@ impl Sessions {
         // With no stream open, the protocol lets these be lost.
         let (sender, receiver) = mpsc::channel(1_000);
         let upstream = server.connect(is_private, move |heard| {
-            if let Heard::Message(message) = heard {
+            if let (Heard::Message(message), true) = (heard, is_private) {
                 let _ = sender.try_send(message);
             }
         });

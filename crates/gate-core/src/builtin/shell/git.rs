@@ -2,6 +2,7 @@
 
 use super::walk::Walk;
 use super::word::Word;
+use crate::stages::flow::Effect;
 use crate::text::{listed, quote};
 
 const HARMLESS_SETTINGS: [&str; 5] = ["color.", "user.name", "user.email", "core.quotepath", "advice."];
@@ -11,10 +12,30 @@ impl Walk<'_> {
         self.subshell(|walk| {
             let args = walk.after_git_options(args);
             walk.run_named(path, "git", args);
+            if walk.shell.local_work {
+                walk.git_writes(args);
+            }
             if starts_programs(args) {
                 walk.report.refuse("options", "this git command can start other programs");
             }
         });
+    }
+
+    /// A branch's name passes for a harmless path.
+    fn git_writes(&mut self, args: &[Word]) {
+        let Some((subcommand, rest)) = args.split_first().filter(|_| super::effect::of("git", args) == Effect::Write)
+        else {
+            return;
+        };
+        self.write_at(&Word::literal("."), false);
+        let only_unstages = subcommand.text == "restore"
+            && rest.iter().filter(|arg| arg.text.starts_with('-')).all(|arg| listed("--staged --", &arg.text));
+        if listed("rm mv checkout restore", &subcommand.text)
+            && !(only_unstages && rest.iter().any(|arg| arg.text == "--staged"))
+        {
+            let operands: Vec<_> = rest.iter().filter(|arg| !arg.text.starts_with('-')).collect();
+            operands.iter().for_each(|operand| self.write_operand(&subcommand.text, operand, &operands));
+        }
     }
 
     /// The subcommand and what follows it.

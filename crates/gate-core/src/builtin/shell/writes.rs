@@ -100,7 +100,7 @@ impl Walk<'_> {
     }
 
     /// With `is_deep`, anything below the target may change too.
-    fn write_at(&mut self, target: &Word, is_deep: bool) {
+    pub fn write_at(&mut self, target: &Word, is_deep: bool) {
         if target.fixed().is_some_and(|path| listed(DEVICES, path)) {
             return;
         }
@@ -161,7 +161,7 @@ impl Walk<'_> {
         let start = needs_start.then(|| area.cwd(self.places.world.files)).flatten().unwrap_or_default();
         for path in self.readings(text).unwrap_or_else(|| vec![text.into()]) {
             let path = files::normalize(&start.join(path));
-            if protected.bars(&path, false) {
+            if protected.bars(&path, false) || (word.is_glob && protected.could_read(&path)) {
                 self.report.protect(crate::text::quote(text));
             }
             area.check_denied(text, &path, self.report);
