@@ -15,6 +15,7 @@ SUITES = [
     "semantic",
     "proxy",
     "hooks",
+    "server",
     "agentdojo",
 ]
 

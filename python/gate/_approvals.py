@@ -42,6 +42,7 @@ class ApprovalRequest:
     expires_at: datetime
     approver_id: str | None
     note: str | None
+    approved_by: list[str]
 
 
 def _request(fields: dict[str, Any]) -> ApprovalRequest:

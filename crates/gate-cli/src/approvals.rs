@@ -74,6 +74,9 @@ pub fn run(command: &Command, out: &mut impl Write) -> Checked {
             let approver = answer.approver.clone().unwrap_or_else(user_name);
             let approve = approvals::Answer::new(matches!(command, Command::Approve(_)), answer.remember);
             match open(&answer.store)?.answer(&answer.id, approve, &approver, answer.note.as_deref())? {
+                Answered::Now(request) if request.status == Status::Pending => {
+                    writeln!(out, "{GOOD}endorsed{GOOD:#} {}: it needs another approver", request.id)?
+                }
                 Answered::Now(request) => writeln!(
                     out,
                     "{GOOD}{}{GOOD:#} {} {}",
@@ -82,7 +85,7 @@ pub fn run(command: &Command, out: &mut impl Write) -> Checked {
                     printable(&request.tool)
                 )?,
                 Answered::Already(request) => {
-                    writeln!(out, "{BAD}not changed{BAD:#}: {} is already {}", request.id, outcome(&request))?;
+                    writeln!(out, "{BAD}not changed{BAD:#}: {}", printable(&request.why_closed()))?;
                     return Ok(false);
                 }
             }

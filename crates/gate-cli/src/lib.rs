@@ -12,13 +12,15 @@ mod net;
 mod output;
 mod pins;
 mod replay;
+mod serve;
 mod store;
+mod tokens;
 mod trace;
 
 use std::ffi::OsString;
 use std::io::{self, Write};
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use gate_core::{Policy, PolicyError, StateError};
 
 use crate::output::BAD;
@@ -46,6 +48,11 @@ enum Command {
     Mcp(mcp::Args),
     /// Guard a coding agent, as its hook
     Hook(hook::Args),
+    /// Serve the approval console and the HTTP API
+    Serve(serve::Args),
+    /// Manage who may use the server
+    #[command(subcommand)]
+    Tokens(tokens::Command),
     /// See and decide the calls that wait for a person
     #[command(subcommand)]
     Approvals(approvals::Command),
@@ -60,6 +67,8 @@ enum Command {
     Pins(pins::Command),
     /// Print the JSON Schema of a policy file, for editors
     Schema,
+    /// Print a script that completes this command in a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 /// Whether a command's check passed.
@@ -101,6 +110,13 @@ pub fn main(args: impl IntoIterator<Item = OsString>) -> u8 {
         Command::Mcp(args) => mcp::run(args),
         Command::Hook(args) => hook::run(&args, &mut out),
         Command::Pins(command) => pins::run(&command, &mut out),
+        Command::Serve(args) => serve::run(args),
+        Command::Tokens(command) => tokens::run(command, &mut out),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "gate", &mut script);
+            out.write_all(&script).map(|()| true).map_err(Failure::from)
+        }
         Command::Schema => out.write_all(Policy::json_schema().as_bytes()).map(|()| true).map_err(Failure::from),
     };
     let flushed = out.flush();

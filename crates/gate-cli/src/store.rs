@@ -23,7 +23,16 @@ pub struct StoreArgs {
 
 impl StoreArgs {
     pub fn open(&self) -> Result<Database, Failure> {
-        let settings = match &self.policy {
+        Ok(Database::open(&self.settings()?, false)?)
+    }
+
+    /// Only a policy's store is created: a mistyped --store must not make one.
+    pub fn open_or_create(&self) -> Result<Database, Failure> {
+        Ok(Database::open(&self.settings()?, self.policy.is_some())?)
+    }
+
+    fn settings(&self) -> Result<StoreSettings, Failure> {
+        Ok(match &self.policy {
             Some(path) => {
                 compile(&read_policy(path)?)?.store.ok_or_else(|| Failure::Input("the policy has no `store`".into()))?
             }
@@ -31,8 +40,7 @@ impl StoreArgs {
                 key: self.key.clone(),
                 ..StoreSettings::at(self.store.as_deref().unwrap_or_default(), "".as_ref())
             },
-        };
-        Ok(Database::open(&settings, false)?)
+        })
     }
 }
 

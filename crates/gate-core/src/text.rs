@@ -2,6 +2,9 @@
 
 use std::fmt::Write;
 
+use icu_properties::CodePointSetData;
+use icu_properties::props::DefaultIgnorableCodePoint;
+
 const QUOTED_CHARS: usize = 80;
 
 /// Quotes text that a model or a user wrote: short, and with nothing that a terminal would act on.
@@ -26,8 +29,9 @@ pub fn printable(text: &str) -> String {
 }
 
 pub fn is_unprintable(c: char) -> bool {
+    let is_ignorable = || CodePointSetData::new::<DefaultIgnorableCodePoint>().contains(c);
     c.is_control()
-        || matches!(c, '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{206f}' | '\u{feff}')
+        || (!c.is_ascii() && (matches!(c, '\u{2028}' | '\u{2029}' | '\u{fff9}'..='\u{fffb}') || is_ignorable()))
 }
 
 /// Lists a few of the names.

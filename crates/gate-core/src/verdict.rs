@@ -110,11 +110,22 @@ pub struct Finding {
     pub escalates: bool,
     /// How long its rule lets an approval request wait.
     pub expires: Option<Duration>,
+    /// How many different people must approve.
+    pub approvers: u64,
 }
 
 impl Finding {
     pub fn new(stage: Stage, code: Code, reason: impl Into<String>) -> Self {
-        Self { stage, code, rule: None, contract: None, reason: reason.into(), escalates: false, expires: None }
+        Self {
+            stage,
+            code,
+            rule: None,
+            contract: None,
+            reason: reason.into(),
+            escalates: false,
+            expires: None,
+            approvers: 1,
+        }
     }
 
     pub fn by_rule(self, rule: impl Into<SmolStr>) -> Self {
@@ -135,6 +146,9 @@ pub struct Shown {
     /// The approver vouches for the call's values for the rest of the conversation.
     #[serde(default)]
     pub remember: bool,
+    /// 0 in a record from before a rule could ask for several.
+    #[serde(default)]
+    pub approvers: u64,
 }
 
 impl Shown {
@@ -142,7 +156,10 @@ impl Shown {
     pub fn covers(&self, finding: &Finding) -> bool {
         let is_same_reason =
             matches!(finding.stage, Stage::Flow | Stage::Dcbf | Stage::Semantic) || self.reason == finding.reason;
-        self.stage == finding.stage.name() && self.rule == finding.rule && is_same_reason
+        self.stage == finding.stage.name()
+            && self.rule == finding.rule
+            && is_same_reason
+            && self.approvers.max(1) >= finding.approvers
     }
 }
 
@@ -153,6 +170,7 @@ impl From<&Finding> for Shown {
             rule: finding.rule.clone(),
             reason: finding.reason.clone(),
             remember: false,
+            approvers: finding.approvers,
         }
     }
 }

@@ -30,6 +30,7 @@ mod run;
 mod semantic;
 pub mod store;
 mod system;
+pub mod tokens;
 
 pub use gate_core::policy::Source;
 pub use gate_core::{Call, Decision, Map, Policy, PolicyError, Value, Verdict};

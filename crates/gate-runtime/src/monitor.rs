@@ -99,7 +99,7 @@ impl Monitor {
     /// Uses the queue's database in place of the policy's store.
     pub fn with_queue(policy: Arc<Policy>, queue: Arc<Queue>) -> Result<Self, StateError> {
         for recipient in &policy.approvals.notify {
-            queue.add_channel(Channel::to_service(&queue, &policy.agent_id, recipient)?);
+            queue.add_channel(Channel::to_service(&queue, &policy, recipient)?);
         }
         policy.store.iter().filter_map(|store| store.retention).for_each(|retention| queue.keep_log_for(retention.0));
         let database = &queue.database;

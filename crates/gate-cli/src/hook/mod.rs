@@ -83,7 +83,7 @@ fn handle(args: &Args, payload: &Payload) -> Result<Answer, Failure> {
             monitor.keep_run(&name, RunOptions { request: Some(prompt.into()), ..options })?;
         }
         (Event::Prompt, None) => monitor.keep_run(&name, options)?.hear(&[], true)?,
-        (Event::Before, _) => return Ok(before(&monitor.keep_run(&name, options)?, args, payload)),
+        (Event::Before, _) => return Ok(before(&monitor.keep_run(&name, options)?, monitor.policy(), args, payload)),
         (Event::After, _) => return after(&monitor.keep_run(&name, options)?, host, payload),
         (Event::Other, _) => {}
     }
@@ -97,7 +97,7 @@ fn load(path: &Path) -> Result<Policy, Failure> {
     Some(policy).filter(|policy| policy.store.is_some()).ok_or_else(missing)
 }
 
-fn before(run: &Run, args: &Args, payload: &Payload) -> Answer {
+fn before(run: &Run, policy: &Policy, args: &Args, payload: &Payload) -> Answer {
     let (call, host) = (payload.call(), args.host);
     let mut inspected = run.inspect(&call);
     if let Some(rewritten) = inspected.rewritten().filter(|_| host == Host::Codex) {
@@ -105,7 +105,8 @@ fn before(run: &Run, args: &Args, payload: &Payload) -> Answer {
         inspected = run.inspect(&call.with_defect(Code::PreconditionFailed, printable(&advice)));
     }
     // A host that asks its own user takes the queue's place.
-    let (ticket, approved) = (payload.ticket(inspected.call()), host.can_ask().then_some(&[][..]));
+    let host_asks = host.can_ask() && !policy.rules(inspected.call().tool()).may_need_several_approvers();
+    let (ticket, approved) = (payload.ticket(inspected.call()), host_asks.then_some(&[][..]));
     let proposal = Proposal { keep: Some(Keep::Once(&ticket)), approved, ..Proposal::default() };
     let (verdict, tool) = (run.decide_with(&inspected, proposal).verdict, inspected.call().tool());
     match (verdict.decision(), &verdict.request) {
@@ -141,7 +142,7 @@ fn after(run: &Run, host: Host, payload: &Payload) -> Result<Answer, Failure> {
     };
     let verdict: Verdict =
         match run.redeem(Keep::Once(&payload.ticket(&call)), returned, &format!("the user of {}", host.name()))? {
-            Some(verdict) => verdict,
+            Some((_, verdict)) => verdict,
             // The model reads it all the same.
             None => run.hear(&[], true).map(|()| run.check_only(&call, returned, None))?,
         };

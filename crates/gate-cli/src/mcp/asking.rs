@@ -81,7 +81,7 @@ impl Relay {
     pub fn hold(&self, held: Held) -> Step {
         log(format_args!("request {} waits for approval: {}", held.request, held.call.tool()));
         let can_ask = held.message.is_stateless() && takes_forms(held.message.meta(CAPABILITIES_KEY));
-        let Some(question) = held.question().filter(|_| can_ask && self.may_ask_client()) else {
+        let Some(question) = held.question().filter(|_| can_ask && self.may_ask_client(&held)) else {
             return Step::Wait(held.into());
         };
         let (id, token) = (held.message.id.clone(), self.link.questions.token());
@@ -112,7 +112,7 @@ impl Relay {
         let mut beats = 0;
         while let Step::Wait(held) = step {
             let questions = &self.link.questions;
-            let can_ask = !held.message.is_stateless() && questions.can_ask.load(Relaxed) && self.may_ask_client();
+            let can_ask = !held.message.is_stateless() && questions.can_ask.load(Relaxed) && self.may_ask_client(&held);
             let asked = held.question().filter(|_| can_ask).map(|question| {
                 let token = questions.token();
                 questions.sent.put(token.clone(), held.request.clone());
@@ -145,8 +145,9 @@ impl Relay {
         step
     }
 
-    fn may_ask_client(&self) -> bool {
-        self.link.proxy.monitor.policy().approvals.ask_client
+    fn may_ask_client(&self, held: &Held) -> bool {
+        let policy = self.link.proxy.monitor.policy();
+        policy.approvals.ask_client && !policy.rules(held.call.tool()).may_need_several_approvers()
     }
 }
 

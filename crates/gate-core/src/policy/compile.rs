@@ -54,6 +54,15 @@ pub fn compile(source: &Source, environment: Environment) -> Result<Policy, Prob
         recipient.check(&Place::of("approvals.notify").join(position))?;
     }
 
+    let is_origin = |url: &String| {
+        url::Url::parse(url).is_ok_and(|it| it.origin().ascii_serialization() == url.trim_end_matches('/'))
+    };
+    if !config.approvals.console_url.iter().all(is_origin) {
+        return Err(
+            Place::of("approvals.console_url").problem("expected a URL with no path, such as https://gate.example.com")
+        );
+    }
+
     let patterns = |names: &[String]| names.iter().map(|name| Pattern::new(name)).collect();
     let entries = config.tools.into_iter().map(|(name, tool)| entry(&name, tool, source).map(Arc::new));
     let entries: Vec<_> = entries.collect::<Result<_, _>>()?;
@@ -193,6 +202,15 @@ fn rule(
     place: &Place,
     unexpanded: &Value,
 ) -> Result<Rule, Problem> {
+    let approvers = match &written {
+        TextOr::Full(schema::Rule { approvers: Some(count), .. })
+            if key != "escalate_if" || !(1..=5).contains(count) =>
+        {
+            return Err(place.join("approvers").problem("it goes under `escalate_if`, and is from 1 to 5"));
+        }
+        TextOr::Full(rule) => rule.approvers.unwrap_or(1),
+        TextOr::Text(_) => 1,
+    };
     let (text, message, expires, place) = match written {
         TextOr::Text(text) => (text, None, None, place.clone()),
         TextOr::Full(rule) if rule.expires.is_some() && key != "escalate_if" => {
@@ -209,6 +227,7 @@ fn rule(
         source: source.split_whitespace().collect::<Vec<_>>().join(" "),
         message,
         expires,
+        approvers,
     })
 }
 

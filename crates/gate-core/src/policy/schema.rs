@@ -183,6 +183,9 @@ pub struct Rule {
     pub message: Option<String>,
     /// Under `escalate_if`: how long the request may wait.
     pub expires: Option<Span>,
+    /// Under `escalate_if`: how many different people must approve. 1 by default.
+    #[schemars(range(min = 1, max = 5))]
+    pub approvers: Option<u64>,
 }
 
 /// The order that calls must follow in a conversation. Tools that no state names are unconstrained.

@@ -49,11 +49,19 @@ pub struct ApprovalSettings {
     pub notify: Vec<Recipient>,
     /// Under `gate mcp`, also ask at the client's own prompt. Whoever controls the client can then approve.
     pub ask_client: bool,
+    /// Where people reach `gate serve`. Notices then link to each request.
+    pub console_url: Option<String>,
 }
 
 impl Default for ApprovalSettings {
     fn default() -> Self {
-        Self { expires: Span(Duration::from_secs(300)), max_pending: 1_000, notify: Vec::new(), ask_client: false }
+        Self {
+            expires: Span(Duration::from_secs(300)),
+            max_pending: 1_000,
+            notify: Vec::new(),
+            ask_client: false,
+            console_url: None,
+        }
     }
 }
 

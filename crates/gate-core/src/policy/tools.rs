@@ -46,6 +46,11 @@ impl ToolRules {
         !self.barriers.is_empty()
     }
 
+    /// If so, a prompt that one person answers cannot stand in for the queue.
+    pub fn may_need_several_approvers(&self) -> bool {
+        self.entries.iter().flat_map(|entry| &entry.escalate_if).any(|rule| rule.approvers > 1)
+    }
+
     pub fn checks_result(&self) -> bool {
         self.entries.iter().any(|entry| !entry.ensure.is_empty())
     }

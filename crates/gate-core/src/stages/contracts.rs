@@ -16,6 +16,7 @@ pub struct Rule {
     pub source: String,
     pub message: Option<String>,
     pub expires: Option<std::time::Duration>,
+    pub approvers: u64,
 }
 
 pub fn check(facts: &Facts, host: HostCheck, escalations: &mut Vec<Finding>) -> Result<(), Stop> {
@@ -37,7 +38,8 @@ pub fn check(facts: &Facts, host: HostCheck, escalations: &mut Vec<Finding>) -> 
     for rule in facts.rules.entries.iter().flat_map(|entry| &entry.escalate_if) {
         if holds(rule)? {
             let reason = || format!("{} asks for approval when {}", rule.name, rule.source);
-            escalations.push(rule.finding(Stage::Contracts, Code::ApprovalRequired, reason).escalating(rule.expires));
+            let finding = rule.finding(Stage::Contracts, Code::ApprovalRequired, reason).escalating(rule.expires);
+            escalations.push(Finding { approvers: rule.approvers, ..finding });
         }
     }
     host().map_or(Ok(()), |finding| Err(finding.into()))

@@ -62,8 +62,9 @@ pub(super) fn enqueue(batch: &mut Batch, channel: &str, request: &Request) -> Re
 }
 
 impl Channel {
-    pub fn to_service(queue: &Queue, agent: &SmolStr, recipient: &Recipient) -> Result<Self> {
-        let service = Service::new(recipient).map_err(StateError)?;
+    pub fn to_service(queue: &Queue, policy: &gate_core::Policy, recipient: &Recipient) -> Result<Self> {
+        let agent = &policy.agent_id;
+        let service = Service::new(recipient, policy.approvals.console_url.as_deref()).map_err(StateError)?;
         let name =
             queue.database.keys.hide(&[agent, service.name(), service.target(), &format!("{:?}", recipient.tenants)]);
         let sink = Sink::Service(Box::new(service), Client::new(None).map_err(StateError)?);

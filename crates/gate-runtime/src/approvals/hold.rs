@@ -152,6 +152,7 @@ impl Asking<'_> {
             time_left: self.time_left,
             approver: None,
             note: None,
+            approved_by: Vec::new(),
             channels: self.queue.channels_for(&policy.agent_id, &run.tenant),
         })
     }

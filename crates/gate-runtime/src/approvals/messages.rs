@@ -17,7 +17,7 @@ const SLACK_SECTION_CHARS: usize = 2_900;
 const SUMMARY_CHARS: usize = 1_000;
 
 pub enum Service {
-    Slack { url: String },
+    Slack { url: String, console: Option<String> },
     PagerDuty { url: String, routing_key: String },
     Webhook { url: String, key: hmac::Key },
 }
@@ -25,10 +25,10 @@ pub enum Service {
 type Message = Result<ureq::http::Request<Vec<u8>>, String>;
 
 impl Service {
-    pub fn new(recipient: &Recipient) -> Result<Self, String> {
+    pub fn new(recipient: &Recipient, console: Option<&str>) -> Result<Self, String> {
         let text = |setting: &Option<Secret>| setting.as_ref().map(|secret| secret.0.clone());
         if let Some(url) = text(&recipient.slack) {
-            return Ok(Self::Slack { url });
+            return Ok(Self::Slack { url, console: console.map(|console| console.trim_end_matches('/').to_owned()) });
         }
         if let Some(routing_key) = text(&recipient.pagerduty) {
             return Ok(Self::PagerDuty { url: text(&recipient.url).unwrap_or(PAGERDUTY_URL.into()), routing_key });
@@ -51,7 +51,7 @@ impl Service {
     }
 
     pub fn target(&self) -> &str {
-        let (Self::Slack { url: target }
+        let (Self::Slack { url: target, .. }
         | Self::PagerDuty { routing_key: target, .. }
         | Self::Webhook { url: target, .. }) = self;
         target
@@ -61,7 +61,7 @@ impl Service {
     pub fn message(&self, request: &Request, status: Status) -> Option<Message> {
         let (is_new, is_waiting) = (status == Status::Pending, request.status == Status::Pending);
         let (head, body) = match self {
-            Self::Slack { url } if is_new && is_waiting => (post(url), slack(request)),
+            Self::Slack { url, console } if is_new && is_waiting => (post(url), slack(request, console.as_deref())),
             Self::PagerDuty { url, routing_key } if !is_new || is_waiting => {
                 (post(url), pagerduty(request, routing_key, is_new))
             }
@@ -73,18 +73,19 @@ impl Service {
 }
 
 /// Only `plain_text` holds what a model wrote, so nothing in it becomes a mention, a link or formatting.
-fn slack(request: &Request) -> Value {
+fn slack(request: &Request, console: Option<&str>) -> Value {
     let section = |label: &str, text: &str| {
         let escaped = printable(text).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
         let text = format!("{label}: {}", cut(&escaped, SLACK_SECTION_CHARS));
         json!({"type": "section", "text": {"type": "plain_text", "text": text, "emoji": false}})
     };
-    let id = &request.id;
+    let (id, expires) = (&request.id, system::timestamp(request.expires));
+    let link = |console| json!({"type": "section", "text": {"type": "mrkdwn", "text": format!("<{console}/requests/{id}|Review and decide> (expires {expires})")}});
     let blocks = [
         section("Approval needed", &summary(request)),
         section("Arguments", &json!(request.args).to_string()),
         section("The user asked", request.run.request.as_deref().unwrap_or("(not known)")),
-        section("Decide", &format!("gate approvals show {id} (expires {})", system::timestamp(request.expires))),
+        console.map_or_else(|| section("Decide", &format!("gate approvals show {id} (expires {expires})")), link),
     ];
     json!({"text": format!("GATE: request {id} needs approval"), "blocks": blocks, "unfurl_links": false, "unfurl_media": false})
 }

@@ -76,6 +76,11 @@ impl Queue {
         Ok(requests)
     }
 
+    pub fn count_pending(&self) -> Result<usize> {
+        let now = system::now();
+        Ok(self.pending_rows(None)?.iter().filter(|(_, expires)| *expires > now).count())
+    }
+
     pub fn get(&self, id: &str) -> Result<Option<Request>> {
         Ok(self.load(id)?.map(|(request, _)| request))
     }
@@ -85,14 +90,22 @@ impl Queue {
             return Err(StateError("an answer needs the approver's name".into()));
         }
         self.change(id, |request| {
-            let is_pending = request.status == Status::Pending;
-            if is_pending {
-                request.status = if answer == Answer::Reject { Status::Rejected } else { Status::Approved };
-                request.findings.iter_mut().for_each(|finding| finding.remember = answer == Answer::Remember);
-                request.expires = system::now() + (request.expires - request.created);
-                (request.approver, request.note) = (Some(approver.to_owned()), note.map(str::to_owned));
+            if request.status != Status::Pending || (answer != Answer::Reject && request.is_approved_by(approver)) {
+                return false;
             }
-            is_pending
+            // Values are vouched for only if every approver says so.
+            let is_first = request.approved_by.is_empty();
+            request
+                .findings
+                .iter_mut()
+                .for_each(|it| it.remember = answer == Answer::Remember && (is_first || it.remember));
+            request.approved_by.extend((answer != Answer::Reject).then(|| approver.to_owned()));
+            (request.approver, request.note) = (Some(approver.to_owned()), note.map(str::to_owned));
+            if answer == Answer::Reject || request.approved_by.len() >= request.approvers_needed() {
+                request.status = if answer == Answer::Reject { Status::Rejected } else { Status::Approved };
+                request.expires = system::now() + (request.expires - request.created);
+            }
+            true
         })
     }
 
@@ -157,12 +170,17 @@ impl Queue {
         if status == Status::Used {
             return Ok(());
         }
-        request.channels.iter().try_for_each(|channel| courier::enqueue(batch, channel, request))?;
+        let is_endorsed = status == Status::Pending && !request.approved_by.is_empty();
+        request
+            .channels
+            .iter()
+            .filter(|_| !is_endorsed)
+            .try_for_each(|channel| courier::enqueue(batch, channel, request))?;
 
-        let answered = matches!(status, Status::Approved | Status::Rejected);
+        let answered = is_endorsed || matches!(status, Status::Approved | Status::Rejected);
         let event = Event {
             kind: "approval",
-            decision: status.name(),
+            decision: if is_endorsed { "endorsed" } else { status.name() },
             tool: Some(Masked(&request.tool)),
             args: Some(Masked(&request.args)),
             reason: Some(mask::text(&request.reason()).into()),

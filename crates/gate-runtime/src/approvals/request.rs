@@ -33,6 +33,9 @@ pub struct Request {
     pub time_left: Option<Duration>,
     pub approver: Option<String>,
     pub note: Option<String>,
+    /// Everyone who has approved it so far.
+    #[serde(default)]
+    pub approved_by: Vec<String>,
     /// Who is told of each change.
     pub(super) channels: Vec<String>,
 }
@@ -72,6 +75,23 @@ impl Request {
         self.findings.iter().map(|finding| finding.reason.as_str()).collect::<Vec<_>>().join("; ")
     }
 
+    pub fn approvers_needed(&self) -> usize {
+        self.findings.iter().map(|finding| finding.approvers as usize).fold(1, usize::max)
+    }
+
+    pub fn is_approved_by(&self, name: &str) -> bool {
+        self.approved_by.iter().any(|earlier| earlier.trim().to_lowercase() == name.trim().to_lowercase())
+    }
+
+    /// Why an answer changed nothing.
+    pub fn why_closed(&self) -> String {
+        match (self.status, &self.approver) {
+            (Status::Pending, _) => "you have approved it already, and it needs someone else too".into(),
+            (status, Some(name)) => format!("the request is already {} (answered by {name})", status.name()),
+            (status, None) => format!("the request is already {}", status.name()),
+        }
+    }
+
     pub fn seconds_left(&self) -> f64 {
         (self.expires - system::now()).max(0) as f64 / 1e6
     }
@@ -107,6 +127,7 @@ impl Request {
             "created_at": system::timestamp(self.created),
             "expires_at": system::timestamp(self.expires),
             "approver_id": self.approver,
+            "approved_by": self.approved_by,
             "note": self.note,
         })
     }

@@ -31,6 +31,8 @@ pub struct Filter {
 pub struct Record {
     pub seq: i64,
     pub time: i64,
+    /// Unmasked. Empty for the store's own records.
+    pub tenant: smol_str::SmolStr,
     /// A JSON object.
     pub json: Vec<u8>,
 }
@@ -63,7 +65,8 @@ impl Database {
             if filter.tenant.as_ref().is_none_or(|tenant| key.tenant == *tenant) {
                 let json = key.cipher.open(&entry.body, b"").ok_or_else(|| broken(entry.seq, "it does not decrypt"))?;
                 if filter.picks(&json)
-                    && let Err(error) = visit(Record { seq: entry.seq, time: entry.time, json })
+                    && let Err(error) =
+                        visit(Record { seq: entry.seq, time: entry.time, tenant: key.tenant.clone(), json })
                 {
                     failure = Some(error);
                     return Ok(ControlFlow::Break(()));
@@ -75,6 +78,22 @@ impl Database {
             Verified::Broken { seq, cause } => Err(broken(seq, cause).into()),
             Verified::Whole { .. } => failure.map_or(Ok(()), Err),
         }
+    }
+
+    /// The next few records, and the number reached. The chain is not checked, and what does not decrypt is passed over.
+    pub fn records_after(&self, mut seq: i64, count: usize) -> Result<(Vec<Record>, i64)> {
+        let mut records = Vec::new();
+        for entry in self.backend.entries(seq, count)? {
+            seq = entry.seq;
+            // An id that no key has is damage, but a key service that is down must not lose us the record.
+            let key = match self.keys.by_id(entry.key_id) {
+                Err(_) if !self.keys.exists(entry.key_id)? => continue,
+                key => key?,
+            };
+            let json = key.cipher.open(&entry.body, b"");
+            records.extend(json.map(|json| Record { seq, time: entry.time, tenant: key.tenant.clone(), json }));
+        }
+        Ok((records, seq))
     }
 
     /// `saved` is a head's token from an earlier check. Only that can show that the newest records were cut off.

@@ -112,6 +112,10 @@ impl Keyring {
         Ok(key)
     }
 
+    pub(crate) fn exists(&self, id: i64) -> Result<bool> {
+        Ok(self.backend.get(&row_of(id))?.is_some())
+    }
+
     /// The tenants' keys, oldest first.
     pub fn list(&self) -> Result<Vec<Arc<DataKey>>> {
         let rows = self.backend.scan("key/", usize::MAX)?;

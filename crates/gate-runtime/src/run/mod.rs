@@ -240,6 +240,14 @@ impl Run {
         }
     }
 
+    /// As [`Self::end`], for a run that other handles share: its record stays, and tells them.
+    pub fn finish(&self) -> Result<(), StateError> {
+        self.transact(|_, state, _| {
+            state.phase = if state.phase.is_final() { state.phase } else { Phase::Answering };
+            Ok(((), Change::default()))
+        })
+    }
+
     /// Closes this handle, but leaves the run in the store for [`crate::Monitor::resume`].
     pub fn suspend(&self) -> Result<(), StateError> {
         if self.has_ended() { Ok(()) } else { self.close(Phase::Answering).map(drop) }

@@ -4,15 +4,21 @@ use gate_core::builtin::Inspection;
 use gate_core::mask::Masked;
 use gate_core::state::{Key, Record, Ticket, TicketState};
 use gate_core::{Call, Change, Code, Decision, Finding, Shown, Stage, StateError, Verdict};
+use smol_str::SmolStr;
 
 use super::Run;
 use crate::audit::Event;
 use crate::proposal::{Inspected, Keep, Permit, Proposal, Returned};
 
 impl Run {
-    /// Records how the call under `name` ended. `None` if no such call was admitted. `asked` names whoever the host
+    /// Records how the call under this name ended, and gives its tool and the verdict. `None` if no such call was admitted. `asked` names whoever the host
     /// asked about it, if it escalated.
-    pub fn redeem(&self, keep: Keep, returned: Returned, asked: &str) -> Result<Option<Verdict>, StateError> {
+    pub fn redeem(
+        &self,
+        keep: Keep,
+        returned: Returned,
+        asked: &str,
+    ) -> Result<Option<(SmolStr, Verdict)>, StateError> {
         let key = keep.key();
         if let Some(Ticket { tool, args, state: TicketState::Asked(shown), .. }) = self.history()?.ticket(&key)? {
             self.admit_late(&Call::new(&tool, args), &shown, keep, asked)?;
@@ -22,7 +28,9 @@ impl Run {
             let Some(mut ticket) = self.view().ticket(&key)? else { return Ok((None, Change::default())) };
             let row_limit = match &ticket.state {
                 TicketState::Admitted { row_limit } => *row_limit,
-                TicketState::Settled(withheld) => return Ok((Some(settled(withheld.as_ref())), Change::default())),
+                TicketState::Settled(withheld) => {
+                    return Ok((Some((ticket.tool, settled(withheld.as_ref()))), Change::default()));
+                }
                 TicketState::Asked(_) => return Ok((None, Change::default())),
             };
             let inspected = Inspected {
@@ -36,7 +44,7 @@ impl Run {
             ticket.state =
                 TicketState::Settled(verdict.findings.first().filter(|_| !verdict.observed).map(Shown::from));
             change.0.push((key.clone(), keep.is_repeatable().then(|| Record::Ticket(ticket.into()))));
-            Ok((Some(verdict), change))
+            Ok((Some((permit.call().tool().clone(), verdict)), change))
         })
     }
 

@@ -20,6 +20,12 @@ pub trait Backend: Send + Sync {
 
     fn last_seq(&self) -> Result<i64>;
 
+    /// Runs `work`, whose commits on this thread may share one transaction. After an error, none of them can be relied on.
+    fn group(&self, work: &mut dyn FnMut()) -> Result<()> {
+        work();
+        Ok(())
+    }
+
     /// The next use connects again.
     fn disconnect(&self) {}
 }

@@ -85,6 +85,12 @@ impl Database {
         Batch { database: self, commit: Commit::default() }
     }
 
+    /// Lets the commits of `work` share one transaction. Act on none of them before this returns, and after an error drop
+    /// every run that took part. `work` must not be a tenant's first use, whose new key would be lost with it.
+    pub fn in_one_commit(&self, work: &mut dyn FnMut()) -> Result<()> {
+        self.backend.group(work)
+    }
+
     /// A sealed row's contents and version.
     pub(crate) fn get<T: DeserializeOwned>(&self, key: &str) -> Result<Option<(T, i64)>> {
         self.backend.get(key)?.map(|row| Ok((self.unseal(&row)?, row.version))).transpose()

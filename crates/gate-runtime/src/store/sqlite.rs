@@ -1,10 +1,11 @@
 //! The embedded store.
 
+use std::cell::RefCell;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use gate_core::StateError;
-use parking_lot::Mutex;
+use parking_lot::ReentrantMutex;
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, ErrorCode, OpenFlags, OptionalExtension, TransactionBehavior, params};
 
@@ -29,19 +30,22 @@ pub struct Sqlite {
     path: PathBuf,
     sync: bool,
     is_brief: bool,
-    open: Mutex<Option<Open>>,
+    /// A group holds it throughout, while its own commits take it again.
+    open: ReentrantMutex<RefCell<Option<Open>>>,
 }
 
 struct Open {
     connection: Connection,
     /// The last entry that this connection saw.
     head: Option<Head>,
+    /// Inside a group: whether all has gone well so far.
+    group: Option<bool>,
 }
 
 impl Sqlite {
     /// The file must exist, if only empty: one that has gone must not come back as a new store.
     pub fn new(path: PathBuf, sync: bool, is_brief: bool) -> Self {
-        Self { path, sync, is_brief, open: Mutex::default() }
+        Self { path, sync, is_brief, open: ReentrantMutex::default() }
     }
 
     fn connect(&self) -> rusqlite::Result<Open> {
@@ -65,16 +69,18 @@ impl Sqlite {
                 return Err(error);
             }
         }
-        Ok(Open { connection, head: None })
+        Ok(Open { connection, head: None, group: None })
     }
 
     fn with<T>(&self, work: impl FnOnce(&mut Open) -> rusqlite::Result<T>) -> Result<T> {
         let _busy = Busy::begin();
-        let mut slot = self.open.lock();
+        let locked = self.open.lock();
+        let mut slot = locked.borrow_mut();
         let done = match &mut *slot {
             Some(open) => work(open),
             None => self.connect().and_then(|open| work(slot.insert(open))),
         };
+        slot.iter_mut().flat_map(|open| &mut open.group).for_each(|is_sound| *is_sound &= done.is_ok());
         done.map_err(|error| StateError(format!("the SQLite store failed: {error}")))
     }
 }
@@ -83,7 +89,7 @@ impl Sqlite {
 impl Drop for Sqlite {
     fn drop(&mut self) {
         let is_short = || self.path.with_extension("db-wal").metadata().is_ok_and(|log| log.len() < BRIEF_LOG_BYTES);
-        if let Some(open) = self.open.get_mut().as_ref().filter(|_| self.is_brief && is_short()) {
+        if let Some(open) = self.open.get_mut().get_mut().as_ref().filter(|_| self.is_brief && is_short()) {
             let _ = open.connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true);
         }
     }
@@ -105,7 +111,28 @@ impl Backend for Sqlite {
     }
 
     fn commit(&self, commit: &Commit) -> Result<bool> {
-        self.with(|open| Ok(open.append_alone(commit)? || open.transact(commit)?))
+        self.with(|open| match open.group {
+            None => Ok(open.append_alone(commit)? || open.transact(commit)?),
+            Some(true) => apply(&open.connection, commit, &mut open.head),
+            Some(false) => Err(rusqlite::Error::InvalidQuery),
+        })
+    }
+
+    fn group(&self, work: &mut dyn FnMut()) -> Result<()> {
+        let _held = self.open.lock();
+        let begun = self.with(|open| {
+            (open.head, open.group) = (None, Some(true));
+            open.connection.prepare_cached("BEGIN IMMEDIATE")?.execute([])
+        });
+        work();
+        let ended = self.with(|open| {
+            let ended = match open.group.take() {
+                Some(true) => open.connection.prepare_cached("COMMIT").and_then(|mut commit| commit.execute([])),
+                _ => Err(rusqlite::Error::InvalidQuery),
+            };
+            ended.inspect_err(|_| (open.head, _) = (None, open.connection.execute_batch("ROLLBACK")))
+        });
+        begun.and(ended).map(drop)
     }
 
     fn entries(&self, after: i64, limit: usize) -> Result<Vec<Entry>> {
@@ -132,7 +159,7 @@ impl Backend for Sqlite {
     }
 
     fn disconnect(&self) {
-        *self.open.lock() = None;
+        self.open.lock().take();
     }
 }
 
@@ -157,41 +184,49 @@ impl Open {
     }
 
     fn transact(&mut self, commit: &Commit) -> rusqlite::Result<bool> {
-        let transaction = self.connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-        for (key, expected) in &commit.expected {
-            let mut query = transaction.prepare_cached("SELECT version FROM gate_records WHERE key = ?")?;
-            if query.query_row([key], |row| row.get(0)).optional()?.unwrap_or(0) != *expected {
-                return Ok(false);
-            }
-        }
-        for (key, value) in &commit.writes {
-            const PUT: &str = "INSERT INTO gate_records VALUES (?1, 1, ?2) ON CONFLICT DO UPDATE SET version = version + 1, value = ?2";
-            match value {
-                Some(value) => transaction.prepare_cached(PUT)?.execute(params![key, value])?,
-                None => transaction.prepare_cached("DELETE FROM gate_records WHERE key = ?")?.execute([key])?,
-            };
-        }
-        let mut last = None;
-        if let Some((chain, events)) = &commit.events {
-            let last = last.insert(head(&transaction)?);
-            for event in events {
-                *last = chain.extend(last, event);
-                transaction.prepare_cached(APPEND)?.execute(params![
-                    last.seq,
-                    last.time,
-                    event.key_id,
-                    event.body,
-                    last.link
-                ])?;
-            }
-        }
-        if let Some(seq) = commit.prune {
-            transaction.execute("DELETE FROM gate_log WHERE seq <= ?", [seq])?;
-        }
+        let (transaction, mut last) =
+            (self.connection.transaction_with_behavior(TransactionBehavior::Immediate)?, None);
+        let holds = apply(&transaction, commit, &mut last)?;
         transaction.commit()?;
         self.head = last;
-        Ok(true)
+        Ok(holds)
     }
+}
+
+/// Nothing is written unless every version holds. `last` is the log's head, if this transaction knows it.
+fn apply(transaction: &Connection, commit: &Commit, last: &mut Option<Head>) -> rusqlite::Result<bool> {
+    for (key, expected) in &commit.expected {
+        let mut query = transaction.prepare_cached("SELECT version FROM gate_records WHERE key = ?")?;
+        if query.query_row([key], |row| row.get(0)).optional()?.unwrap_or(0) != *expected {
+            return Ok(false);
+        }
+    }
+    for (key, value) in &commit.writes {
+        const PUT: &str =
+            "INSERT INTO gate_records VALUES (?1, 1, ?2) ON CONFLICT DO UPDATE SET version = version + 1, value = ?2";
+        match value {
+            Some(value) => transaction.prepare_cached(PUT)?.execute(params![key, value])?,
+            None => transaction.prepare_cached("DELETE FROM gate_records WHERE key = ?")?.execute([key])?,
+        };
+    }
+    if let Some((chain, events)) = &commit.events {
+        let known = last.map_or_else(|| head(transaction), Ok)?;
+        let last = last.insert(known);
+        for event in events {
+            *last = chain.extend(last, event);
+            transaction.prepare_cached(APPEND)?.execute(params![
+                last.seq,
+                last.time,
+                event.key_id,
+                event.body,
+                last.link
+            ])?;
+        }
+    }
+    if let Some(seq) = commit.prune {
+        transaction.execute("DELETE FROM gate_log WHERE seq <= ?", [seq])?;
+    }
+    Ok(true)
 }
 
 fn head(connection: &Connection) -> rusqlite::Result<Head> {
