@@ -10,7 +10,7 @@ export OPENAI_AGENTS_DISABLE_TRACING := 1
 export PYDANTIC_AI_NO_VERSION_CHECK := 1
 export PYDANTIC_AI_NO_BANNER := 1
 
-.PHONY: build build-crewai native demo test lint format bench schema lock clean
+.PHONY: build build-crewai native demo test lint format bench packages schema lock clean
 
 build: .venv/.built
 
@@ -43,6 +43,9 @@ format: .venv/.synced
 bench: native build-crewai .venv-agentdojo/.synced .venv-embedding/.synced
 	$(UV) pip install --quiet --python .venv -r requirements/bench.txt
 	$(BIN)/python -m benchmarks $(ONLY)
+
+packages: .venv/.synced
+	scripts/check-packages
 
 schema: build
 	$(BIN)/gate schema > docs/policy.schema.json

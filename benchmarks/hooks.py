@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import venv
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -45,14 +46,18 @@ def figures() -> Iterator[Figure]:
 
         for tool in [*CALLS] * 500:
             call(tool)
-        # The interpreter itself, since a virtual environment's start-up hooks would flatter us.
+        venv.create(Path(home, "empty"))
         samples = {
             "python": lambda: timed([os.path.realpath(sys.executable), "-c", "pass"]),
+            "empty": lambda: timed([Path(home, "empty/bin/python"), "-c", "pass"]),
             "before a command": lambda: call("Bash")[0],
             "before an edit": lambda: call("Edit")[0],
             "after a command": lambda: call("Bash")[1],
         }
         times = medians(samples, rounds=101)
-        python = times.pop("python")
+        python, empty = times.pop("python"), times.pop("empty")
         for name, taken in times.items():
             yield Figure(f"{name} / python -c pass", taken / python, "<=", 0.5, versus(taken, python))
+        # Installed packages' start-up hooks can slow Python down, which flatters us.
+        slowest = max(times.values())
+        yield Figure("the slowest / Python in an empty environment", slowest / empty, detail=versus(slowest, empty))

@@ -37,6 +37,7 @@ def overhead(proxy: list[str]) -> Iterator[Figure]:
     server = [sys.executable, "-c", SERVER]
     commands = {
         "direct": server,
+        "relayed": ["sh", "-c", 'cat | "$@" | cat', "sh", *server],
         "proxied": [*proxy, "--", *server],
         "shared": [*proxy, "--name", "bench", "--conversation", "desk", "--", *server],
     }
@@ -59,6 +60,7 @@ def overhead(proxy: list[str]) -> Iterator[Figure]:
     for label, name, bound in (
         ("a no-op call, proxied / direct", "proxied", "<="),
         ("the same with --conversation", "shared", None),
+        ("the same through `cat`, which only relays", "relayed", None),
     ):
         yield Figure(label, times[name] / times["direct"], bound, 1.1, versus(times[name], times["direct"]))
 

@@ -234,3 +234,8 @@ def test_real_bash_starts_no_other_program_for_a_line_that_passes(tmp_path):
             )
             assert set(log.read_text().split()) <= {"good"} and not any(folder.iterdir()), repr(line)
     assert len(passed) > 300
+
+
+def test_a_line_that_trips_the_tokenizer_is_refused_quietly(capfd):
+    assert fault("shell", 'echo "$(cat << > out/$((1+2)); echo "$(\nE\n]"', programs=["echo", "cat"]) == "syntax"
+    assert capfd.readouterr().err == ""

@@ -19,7 +19,7 @@ for line in sys.stdin:
         log.write(line)
     message = json.loads(line)
     params, result = message.get("params", {}), {}
-    reply = params.get("arguments", params).get("reply")
+    reply = params.get("reply") or params.get("arguments", {}).get("reply")
     if reply == "exit":
         os._exit(1)
     if "id" not in message or "method" not in message or reply == "never":

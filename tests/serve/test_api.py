@@ -32,12 +32,13 @@ def test_a_run_from_start_to_end(tmp_path, store):
             ("3", {"result": {"private": True}}, "block"),
         ]:
             agent.call(call_id, "look")
-            assert agent.report(call_id, **outcome).json()["decision"] == decision
-            assert agent.report(call_id, result={"private": False}).json()["decision"] == decision
+            assert [agent.report(call_id, **outcome).json()["decision"] for _ in range(2)] == [decision] * 2
+            assert agent.report(call_id, result={"private": False}).json()["code"] == "INVALID_ARGUMENTS"
+            assert "already run" in agent.call(call_id, "look")["message"]
         assert agent.call("4")["decision"] == "block"
         agent.call("5", "look")
         agent.report("5", result={"private": False})
-        assert agent.call("6", amount=5)["tool_args"] == {"amount": 5}
+        assert agent.call("6", wei=2**64 + 1)["tool_args"] == {"wei": 2**64 + 1}
         assert agent.http.delete(agent.run).status_code == 204
         assert (agent.call("7")["code"], agent.report("6").status_code) == ("RUN_ENDED", 200)
 
@@ -52,6 +53,21 @@ def test_a_retry_spends_nothing_twice(tmp_path, store):
         assert [agent.call(call_id, amount=1)["decision"] for call_id in "23"] == ["allow", "block"]
         assert agent.http.post("/v1/runs", json={"run_id": "r", "request": "Another"}).status_code == 409
     assert [record["decision"] for record in records(store, "--tool", "pay")] == ["allow", "allow", "block"]
+
+
+def test_large_and_small_calls_of_one_run_go_side_by_side(tmp_path):
+    with serving(tmp_path) as server, ThreadPoolExecutor(8) as pool:
+        agent = server.agent().open()
+        calls = pool.map(lambda n: agent.call(str(n), amount=1, memo="x" * 20_000 * (n % 2)), range(210))
+        assert [call["decision"] for call in calls].count("allow") == 200
+
+
+def test_ending_a_run_withdraws_its_requests(tmp_path):
+    with serving(tmp_path) as server:
+        agent = server.agent().open()
+        request = agent.call("1", amount=500)["request_id"]
+        agent.http.delete(agent.run)
+        assert agent.wait(request) == "cancelled"
 
 
 def test_an_agent_waits_for_the_authenticated_approver(tmp_path, store):

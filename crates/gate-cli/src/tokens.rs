@@ -26,14 +26,14 @@ pub enum Command {
         #[arg(long, required = true, value_delimiter = ',', value_parser = role())]
         role: Vec<Role>,
         /// Only these tenants [default: all]
-        #[arg(long)]
+        #[arg(long, value_delimiter = ',')]
         tenant: Option<Vec<String>>,
         /// Such as 90d [default: never, or an hour for a link]
         #[arg(long)]
         expires: Option<Span>,
         /// Print a one-time sign-in link to the console at this URL, in place of a token
         #[arg(long, value_name = "URL")]
-        link: Option<String>,
+        link: Option<url::Url>,
         /// Print no token: the single-sign-on proxy vouches for this name
         #[arg(long, conflicts_with = "link")]
         sso: bool,
@@ -56,13 +56,17 @@ pub enum Command {
 pub fn run(command: Command, out: &mut impl Write) -> Checked {
     match command {
         Command::Create { name, role, tenant, expires, link, sso, store } => {
-            let (identity, lasts) = (Identity { name, roles: role, tenants: tenant }, expires.map(|span| span.0));
+            let (identity, lasts) =
+                (Identity { name: name.trim().to_owned(), roles: role, tenants: tenant }, expires.map(|span| span.0));
             let database = store.open_or_create()?;
             match link {
                 Some(url) => writeln!(
                     out,
                     "{}",
-                    sign_in_link(&url, &database.issue_token(TokenKind::Link, identity, lasts.or(Some(LINK_LASTS)))?)
+                    sign_in_link(
+                        url.as_str(),
+                        &database.issue_token(TokenKind::Link, identity, lasts.or(Some(LINK_LASTS)))?
+                    )
                 )?,
                 None if sso => database
                     .issue_token(TokenKind::Sso, identity, lasts)

@@ -221,6 +221,7 @@ pub struct ToolState {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Ticket {
     pub id: CallId,
+    /// Of the call as it was proposed.
     pub digest: Digest,
     pub tool: SmolStr,
     /// Empty once it is settled.
@@ -235,8 +236,12 @@ pub enum TicketState {
     Admitted {
         row_limit: Option<u64>,
     },
-    /// With why its result was withheld.
-    Settled(Option<Shown>),
+    Settled {
+        /// `None` for a failure.
+        result: Option<Digest>,
+        withheld: Option<Shown>,
+        notice: Option<String>,
+    },
 }
 
 /// A call that a person was asked about. It reserves nothing.

@@ -178,10 +178,8 @@ impl Monitor {
 
     /// Ends the suspended run that made the request, and withdraws everything that it asked for.
     pub fn abandon(&self, request_id: &str) -> Result<(), RunError> {
-        let (Some(run), Some(queue)) = (self.resume(request_id)?, self.queue()) else { return Ok(()) };
-        for hold in run.history()?.holds()?.iter().filter(|hold| hold.run == run.info().id) {
-            queue.get(&hold.request)?.map(|request| queue.cancel(&request.id)).transpose()?;
-        }
+        let Some(run) = self.resume(request_id)? else { return Ok(()) };
+        run.withdraw_requests()?;
         Ok(run.end(Phase::Rejected)?)
     }
 

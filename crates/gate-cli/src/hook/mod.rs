@@ -8,6 +8,7 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use gate_core::policy::Pace;
 use gate_core::text::printable;
 use gate_core::{Code, Decision, Policy, Protected, Value, Verdict};
 use gate_runtime::store::Kind;
@@ -65,7 +66,7 @@ pub fn run(args: &Args, out: &mut impl Write) -> Checked {
 
 fn handle(args: &Args, payload: &Payload) -> Result<Answer, Failure> {
     let (mut policy, host) = (load(&args.policy)?, args.host);
-    policy.store.iter_mut().for_each(|store| store.is_brief = true);
+    policy.store.iter_mut().for_each(|store| store.pace = Pace::Brief);
     let monitor = Monitor::open(policy.into())?;
     monitor.protect(protected(&args.policy, &monitor, payload)?);
     // Relative paths in a call start where the agent is, which the policy cannot know.

@@ -30,6 +30,9 @@ impl Payload {
         let unreadable =
             |cause: &dyn std::fmt::Display| printable(&format!("GATE could not read the hook's input: {cause}"));
         let text = std::io::read_to_string(input.take(MAX_BYTES)).map_err(|error| unreadable(&error))?;
+        if text.len() as u64 == MAX_BYTES {
+            return Err(unreadable(&format!("it is over {} MiB", MAX_BYTES >> 20)));
+        }
         let fields: Value =
             serde_json::from_str(text.trim_start_matches('\u{feff}')).map_err(|error| unreadable(&error))?;
         let text = |name| {

@@ -18,6 +18,7 @@ use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
+use serde_json::value::{RawValue, to_raw_value};
 use smol_str::SmolStr;
 use tokio::task::block_in_place;
 
@@ -76,11 +77,11 @@ pub struct NewCall {
     call_id: Id,
     tool: String,
     #[serde(default)]
-    #[schemars(with = "Object")]
-    args: Map,
+    #[schemars(with = "Option<Object>")]
+    args: Option<Box<RawValue>>,
 }
 
-/// How an admitted call ended. Only the first report counts.
+/// How an admitted call ended. Sending it again gives the same answer; another result is refused.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Outcome {
@@ -100,7 +101,7 @@ pub struct Decision {
     /// On an allowed call: the arguments to run the tool with.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<Object>")]
-    tool_args: Option<Map>,
+    tool_args: Option<Box<RawValue>>,
     /// What to tell the model: a refusal, or a notice about a rewritten call.
     message: Option<String>,
     stage: Option<&'static str>,
@@ -162,15 +163,11 @@ impl<T: DeserializeOwned, S: Sync + Send> FromRequest<S> for Body<T> {
         let bytes = Bytes::from_request(request, state)
             .await
             .map_err(|error| Refusal::new(error.status(), error.body_text()))?;
-        let invalid = |cause: &dyn std::fmt::Display| {
-            Refusal::new(StatusCode::BAD_REQUEST, format!("the body is not valid: {cause}"))
-        };
         // Serde would take a list for the fields in order.
         if !bytes.trim_ascii_start().starts_with(b"{") {
-            return Err(invalid(&"expected a JSON object"));
+            return Err(invalid("expected a JSON object"));
         }
-        let parse =
-            || serde_json::from_slice(&bytes).map(|body| Self(body, bytes.len())).map_err(|error| invalid(&error));
+        let parse = || serde_json::from_slice(&bytes).map(|body| Self(body, bytes.len())).map_err(invalid);
         if bytes.len() > LARGE_BYTES { block_in_place(parse) } else { parse() }
     }
 }
@@ -200,7 +197,7 @@ async fn open_run(State(server): Shared, caller: Caller, Body(new, _): Body<NewR
 
 async fn end_run(State(server): Shared, caller: Caller, Path(run_id): Path<String>) -> Result<StatusCode, Refusal> {
     let engine = server.engine();
-    let run = own_run(&engine, caller, &run_id)?;
+    let run = own_run(&engine, caller, &run_id, false)?;
     engine.commit(false, move || run.finish()).await??;
     Ok(StatusCode::NO_CONTENT)
 }
@@ -212,11 +209,16 @@ async fn decide(
     Body(new, size): Body<NewCall>,
 ) -> Reply<Decision> {
     let engine = server.engine();
-    let run = own_run(&engine, caller, &run_id)?;
-    let (is_slow, ticket) = (size > LARGE_BYTES || engine.monitor.may_block(&new.tool), ticket(&run, &new.call_id.0));
-    let call = Call::new(&new.tool, new.args);
+    let is_slow = size > LARGE_BYTES || engine.monitor.may_block(&new.tool);
+    let run = own_run(&engine, caller, &run_id, is_slow)?;
+    let (ticket, written) = (
+        ticket(&run, &new.call_id.0),
+        new.args.map_or_else(|| RawValue::from_string("{}".into()), Ok).map_err(invalid)?,
+    );
+    let call = Call::new(&new.tool, serde_json::from_str(written.get()).map_err(invalid)?);
     let inspected = if is_slow { block_in_place(|| run.inspect(&call)) } else { run.inspect(&call) };
-    let dispatched = inspected.call().clone();
+    // As they were written, since reading them could round a very large number.
+    let args = inspected.rewritten().map_or(Ok(written), |call| to_raw_value(call.args())).map_err(invalid)?;
     let work = move || {
         run.decide_with(
             &inspected,
@@ -226,8 +228,8 @@ async fn decide(
     };
     let verdict = engine.commit(is_slow, work).await?;
     server.metrics.count_decision(&verdict);
-    let tool_args = verdict.is_allowed().then(|| dispatched.args().clone());
-    Ok(Json(Decision { tool_args, ..Decision::new(verdict, dispatched.tool())? }))
+    let tool_args = verdict.is_allowed().then_some(args);
+    Ok(Json(Decision { tool_args, ..Decision::new(verdict, call.tool())? }))
 }
 
 async fn report(
@@ -237,7 +239,10 @@ async fn report(
     Body(outcome, size): Body<Outcome>,
 ) -> Reply<Decision> {
     let engine = server.engine();
-    let run = own_run(&engine, caller, &run_id)?;
+    let run = own_run(&engine, caller, &run_id, size > LARGE_BYTES)?;
+    if outcome.failed && outcome.result != Value::Null {
+        return Err(invalid("a call that failed has no `result`"));
+    }
     let work = move || {
         let returned = if outcome.failed { Returned::Error } else { Returned::Value(&outcome.result) };
         run.redeem(Keep::Repeatable(&ticket(&run, &call_id)), returned, "")
@@ -254,7 +259,7 @@ async fn wait(
     waiting: Result<Query<Waiting>, QueryRejection>,
 ) -> Reply<ApprovalStatus> {
     let engine = server.engine();
-    let run = own_run(&engine, caller, &run_id)?;
+    let run = own_run(&engine, caller, &run_id, false)?;
     let seconds = waiting.map_err(|error| Refusal::new(error.status(), error.body_text()))?.wait.min(MAX_WAIT_SECONDS);
     let status = || {
         let request =
@@ -349,9 +354,16 @@ impl Decision {
     }
 }
 
-fn own_run(engine: &Engine, caller: Caller, run_id: &str) -> Result<Arc<Run>, Refusal> {
+fn own_run(engine: &Engine, caller: Caller, run_id: &str, is_slow: bool) -> Result<Arc<Run>, Refusal> {
     let agent = caller.with(Role::Agent)?;
-    engine.run(&agent.name, run_id)?.filter(|run| agent.sees(&run.info().tenant)).ok_or_else(|| Refusal::missing("run"))
+    engine
+        .run(&agent.name, run_id, is_slow)?
+        .filter(|run| agent.sees(&run.info().tenant))
+        .ok_or_else(|| Refusal::missing("run"))
+}
+
+fn invalid(cause: impl std::fmt::Display) -> Refusal {
+    Refusal::new(StatusCode::BAD_REQUEST, format!("the body is not valid: {cause}"))
 }
 
 fn ticket(run: &Run, call_id: &str) -> String {

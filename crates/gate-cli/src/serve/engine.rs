@@ -4,6 +4,7 @@ use std::path::Path;
 use std::sync::{Arc, mpsc};
 
 use gate_core::StateError;
+use gate_core::policy::{Pace, StoreSettings};
 use gate_runtime::approvals::Queue;
 use gate_runtime::store::{Database, Kind};
 use gate_runtime::{Monitor, Run, RunError, compile, read_policy};
@@ -29,7 +30,9 @@ pub struct Engine {
 
 impl Engine {
     pub fn load(policy: &Path) -> Result<Arc<Self>, Failure> {
-        let monitor = Monitor::open(compile(&read_policy(policy)?)?.into())?;
+        let mut policy = compile(&read_policy(policy)?)?;
+        policy.store.iter_mut().for_each(|store| store.pace = Pace::Busy);
+        let monitor = Monitor::open(policy.into())?;
         let queue = monitor.queue().filter(|_| monitor.is_durable()).cloned();
         let queue = queue.ok_or_else(|| Failure::Input("the server needs a `store` in the policy".into()))?;
         let ((jobs, waiting), runs) = (mpsc::channel::<Job>(), Arc::new(Cache::new(CACHED_RUNS)));
@@ -41,20 +44,24 @@ impl Engine {
     }
 
     pub fn connect_again(&self) -> Result<Database, StateError> {
-        Database::open(&self.monitor.policy().store.clone().unwrap_or_default(), false)
+        let settings = self.monitor.policy().store.clone().unwrap_or_default();
+        Database::open(&StoreSettings { pace: Pace::Steady, ..settings }, false)
     }
 
     pub fn console_url(&self) -> Option<&str> {
         self.monitor.policy().approvals.console_url.as_deref()
     }
 
-    pub fn run(&self, owner: &str, id: &str) -> Result<Option<Arc<Run>>, RunError> {
+    /// Slow work gets a handle of its own. Sharing one with the grouping thread, each could hold the lock that the other
+    /// waits for: the handle's and the database's.
+    pub fn run(&self, owner: &str, id: &str, is_slow: bool) -> Result<Option<Arc<Run>>, RunError> {
         let key = (owner.to_owned(), id.to_owned());
-        if let Some(run) = self.runs.get(&key) {
+        if let Some(run) = self.runs.get(&key).filter(|_| !is_slow) {
             return Ok(Some(run));
         }
         let run = tokio::task::block_in_place(|| self.monitor.kept_run(&run_name(owner, id)))?.map(Arc::new);
-        Ok(run.inspect(|run| self.runs.insert(key, run.clone())))
+        run.iter().filter(|_| !is_slow).for_each(|run| self.runs.insert(key.clone(), run.clone()));
+        Ok(run)
     }
 
     /// Quick work on SQLite shares one transaction with whatever else is waiting. It returns once that is committed.

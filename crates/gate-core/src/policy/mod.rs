@@ -17,7 +17,7 @@ use smol_str::SmolStr;
 pub use self::problem::{Diagnostic, PolicyError};
 pub(crate) use self::problem::{Place, Problem};
 pub use self::schema::{Mode, OnBlock};
-pub use self::services::{ApprovalSettings, Recipient, Secret, Span, StoreSettings};
+pub use self::services::{ApprovalSettings, Pace, Recipient, Secret, Span, StoreSettings};
 pub use self::source::{Environment, MAX_POLICY_BYTES, Source, expand_variables};
 pub use self::tools::ToolRules;
 pub(crate) use self::tools::{Grant, Pattern};

@@ -27,9 +27,19 @@ pub struct StoreSettings {
     /// Where relative paths start.
     #[serde(skip)]
     pub folder: PathBuf,
-    /// The process makes a commit or two, and exits.
     #[serde(skip)]
-    pub is_brief: bool,
+    pub pace: Pace,
+}
+
+/// How a process uses its store.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Pace {
+    /// It makes a commit or two, and exits.
+    Brief,
+    #[default]
+    Steady,
+    /// It serves many runs at once, and can spend memory on them.
+    Busy,
 }
 
 impl StoreSettings {

@@ -124,7 +124,7 @@ impl Run {
         };
         let verdict = self.fail_closed(false, || {
             self.transact(|version, state, batch| {
-                if let Some(verdict) = self.repeated(keep, ticket.call())? {
+                if let Some(verdict) = self.repeated(keep, &inspected.proposed)? {
                     return Ok((verdict, Change::default()));
                 }
                 let time_left = self.time_left();
@@ -245,7 +245,16 @@ impl Run {
         self.transact(|_, state, _| {
             state.phase = if state.phase.is_final() { state.phase } else { Phase::Answering };
             Ok(((), Change::default()))
-        })
+        })?;
+        self.withdraw_requests()
+    }
+
+    pub(crate) fn withdraw_requests(&self) -> Result<(), StateError> {
+        let Some(queue) = &self.shared.queue else { return Ok(()) };
+        for hold in self.history()?.holds()?.iter().filter(|hold| hold.run == self.info.id) {
+            queue.get(&hold.request)?.map(|request| queue.cancel(&request.id)).transpose()?;
+        }
+        Ok(())
     }
 
     /// Closes this handle, but leaves the run in the store for [`crate::Monitor::resume`].

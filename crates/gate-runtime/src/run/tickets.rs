@@ -3,6 +3,7 @@
 use gate_core::builtin::Inspection;
 use gate_core::mask::Masked;
 use gate_core::state::{Key, Record, Ticket, TicketState};
+use gate_core::value::Digest;
 use gate_core::{Call, Change, Code, Decision, Finding, Shown, Stage, StateError, Verdict};
 use smol_str::SmolStr;
 
@@ -20,6 +21,10 @@ impl Run {
         asked: &str,
     ) -> Result<Option<(SmolStr, Verdict)>, StateError> {
         let key = keep.key();
+        let result = || match returned {
+            Returned::Value(result) | Returned::Mcp(result) => keep.is_repeatable().then(|| Digest::of(result)),
+            Returned::Error => None,
+        };
         if let Some(Ticket { tool, args, state: TicketState::Asked(shown), .. }) = self.history()?.ticket(&key)? {
             self.admit_late(&Call::new(&tool, args), &shown, keep, asked)?;
         }
@@ -28,8 +33,14 @@ impl Run {
             let Some(mut ticket) = self.view().ticket(&key)? else { return Ok((None, Change::default())) };
             let row_limit = match &ticket.state {
                 TicketState::Admitted { row_limit } => *row_limit,
-                TicketState::Settled(withheld) => {
-                    return Ok((Some((ticket.tool, settled(withheld.as_ref()))), Change::default()));
+                TicketState::Settled { result: first, withheld, notice } => {
+                    let verdict = match *first == result() {
+                        true => Verdict { notice: notice.clone(), ..settled(withheld.as_ref()) },
+                        false => {
+                            Verdict { on_result: true, ..misused("another outcome has been reported for this call") }
+                        }
+                    };
+                    return Ok((Some((ticket.tool, verdict)), Change::default()));
                 }
                 TicketState::Asked(_) => return Ok((None, Change::default())),
             };
@@ -41,8 +52,8 @@ impl Run {
             let permit = Permit { id: ticket.id, inspected };
             let (verdict, mut change) =
                 self.settle(&permit, returned, &mut Default::default(), version, state, batch)?;
-            ticket.state =
-                TicketState::Settled(verdict.findings.first().filter(|_| !verdict.observed).map(Shown::from));
+            let withheld = verdict.findings.first().filter(|_| !verdict.observed).map(Shown::from);
+            ticket.state = TicketState::Settled { result: result(), withheld, notice: verdict.notice.clone() };
             change.0.push((key.clone(), keep.is_repeatable().then(|| Record::Ticket(ticket.into()))));
             Ok((Some((permit.call().tool().clone(), verdict)), change))
         })
@@ -51,11 +62,10 @@ impl Run {
     /// The answer to a call that was admitted under this name before.
     pub(super) fn repeated(&self, keep: Option<Keep>, call: &Call) -> Result<Option<Verdict>, StateError> {
         let Some(keep) = keep.filter(|keep| keep.is_repeatable()) else { return Ok(None) };
-        Ok(self.view().ticket(&keep.key())?.map(|ticket| match ticket.digest == *call.digest() {
-            true => Verdict::default(),
-            false => {
-                Verdict::refusal(Finding::new(Stage::Guard, Code::InvalidArguments, "this id belongs to another call"))
-            }
+        Ok(self.view().ticket(&keep.key())?.map(|ticket| match ticket.state {
+            _ if ticket.digest != *call.digest() => misused("this id belongs to another call"),
+            TicketState::Settled { .. } => misused("the call with this id has already run"),
+            _ => Verdict::default(),
         }))
     }
 
@@ -71,7 +81,9 @@ impl Run {
             let (tool, args) = (call.tool().clone(), call.args().clone());
             change.put(
                 keep.key(),
-                Record::Ticket(Ticket { id: permit.id, digest: *call.digest(), tool, args, state }.into()),
+                Record::Ticket(
+                    Ticket { id: permit.id, digest: *permit.inspected.proposed.digest(), tool, args, state }.into(),
+                ),
             );
         }
     }
@@ -110,6 +122,10 @@ impl Keep<'_> {
     fn is_repeatable(self) -> bool {
         matches!(self, Self::Repeatable(_))
     }
+}
+
+fn misused(reason: &str) -> Verdict {
+    Verdict::refusal(Finding::new(Stage::Guard, Code::InvalidArguments, reason))
 }
 
 fn settled(withheld: Option<&Shown>) -> Verdict {

@@ -64,7 +64,7 @@ impl Database {
                     if create { create_private(&folder, &file) } else { missing() }
                         .map_err(|error| StateError(format!("cannot open a store in {}: {error}", folder.display())))?;
                 }
-                (Arc::new(Sqlite::new(file, settings.sync, settings.is_brief)), Kind::Sqlite(folder))
+                (Arc::new(Sqlite::new(file, settings.sync, settings.pace)), Kind::Sqlite(folder))
             }
         };
         fork::register(&backend);

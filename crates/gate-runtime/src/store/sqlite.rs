@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use gate_core::StateError;
+use gate_core::policy::Pace;
 use parking_lot::ReentrantMutex;
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, ErrorCode, OpenFlags, OptionalExtension, TransactionBehavior, params};
@@ -29,7 +30,7 @@ const LOCK_POLLS: i32 = 60_000;
 pub struct Sqlite {
     path: PathBuf,
     sync: bool,
-    is_brief: bool,
+    pace: Pace,
     /// A group holds it throughout, while its own commits take it again.
     open: ReentrantMutex<RefCell<Option<Open>>>,
 }
@@ -44,8 +45,8 @@ struct Open {
 
 impl Sqlite {
     /// The file must exist, if only empty: one that has gone must not come back as a new store.
-    pub fn new(path: PathBuf, sync: bool, is_brief: bool) -> Self {
-        Self { path, sync, is_brief, open: ReentrantMutex::default() }
+    pub fn new(path: PathBuf, sync: bool, pace: Pace) -> Self {
+        Self { path, sync, pace, open: ReentrantMutex::default() }
     }
 
     fn connect(&self) -> rusqlite::Result<Open> {
@@ -57,8 +58,9 @@ impl Sqlite {
         connection.busy_handler(Some(wait_for_lock))?;
         // Each commit writes whole pages, and most add one small entry.
         let sync = if self.sync { "FULL" } else { "NORMAL" };
+        let cache_kib = if self.pace == Pace::Busy { 64 << 10 } else { 1 << 10 };
         let setup = format!(
-            "PRAGMA page_size = 2048; PRAGMA journal_mode = WAL; PRAGMA synchronous = {sync}; PRAGMA fullfsync = {}; PRAGMA wal_autocheckpoint = 4000; {TABLES}",
+            "PRAGMA page_size = 2048; PRAGMA journal_mode = WAL; PRAGMA synchronous = {sync}; PRAGMA fullfsync = {}; PRAGMA wal_autocheckpoint = 4000; PRAGMA cache_size = -{cache_kib}; {TABLES}",
             self.sync
         );
         // Switching to WAL does not wait for a lock by itself.
@@ -89,7 +91,7 @@ impl Sqlite {
 impl Drop for Sqlite {
     fn drop(&mut self) {
         let is_short = || self.path.with_extension("db-wal").metadata().is_ok_and(|log| log.len() < BRIEF_LOG_BYTES);
-        if let Some(open) = self.open.get_mut().get_mut().as_ref().filter(|_| self.is_brief && is_short()) {
+        if let Some(open) = self.open.get_mut().get_mut().as_ref().filter(|_| self.pace == Pace::Brief && is_short()) {
             let _ = open.connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true);
         }
     }

@@ -4,7 +4,10 @@
 function takeToken() {
   const field = document.getElementById("token");
   if (!location.hash.startsWith("#gate_")) return;
-  if (field) field.value = location.hash.slice(1);
+  if (field) {
+    field.value = location.hash.slice(1);
+    field.labels[0].textContent = "Your link is ready: press Sign in";
+  }
   history.replaceState(null, "", location.pathname + location.search);
 }
 

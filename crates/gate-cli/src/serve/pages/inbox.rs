@@ -122,7 +122,7 @@ fn form(request: &Request, person: &Person) -> Markup {
             @if request.approvers_needed() > 1 {
                 p.banner.observed { "This needs " (request.approvers_needed()) " different approvers" (progress(request)) }
             }
-            label for="note" { "Note " span.quiet { "(the agent reads a rejection's)" } }
+            label for="note" { "Note " span.quiet { "(the agent sees it if you reject)" } }
             textarea #note name="note" rows="2" maxlength="1000" {}
             @if request.findings.iter().any(|finding| finding.stage == "flow") {
                 label.check { input #remember type="checkbox" name="remember" value="true"; "Trust these values for the rest of this conversation" }

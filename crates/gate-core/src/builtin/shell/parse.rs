@@ -1,6 +1,7 @@
 //! Calls the bash parser, within limits that keep its time and stack in proportion to the input.
 
 use std::panic::catch_unwind;
+use std::sync::Once;
 
 use brush_parser::ast::Program;
 use brush_parser::{ParserOptions, Token, parse_tokens, uncached_tokenize_str};
@@ -45,12 +46,29 @@ fn tokenize(text: &str, options: &ParserOptions) -> Result<Vec<Token>, String> {
     // The tokenizer never returns if the input ends on the line of a here-document with an empty tag.
     let ends_in_escape = text.bytes().rev().take_while(|byte| *byte == b'\\').count() % 2 == 1;
     let text = format!("{text}{}\n\n", if ends_in_escape { "\\" } else { "" });
+    hush_tokenizer_panics();
     let tokens = catch_unwind(|| uncached_tokenize_str(&text, &options.tokenizer_options()));
     let mut tokens = tokens.map_err(|_| "it is malformed")?.map_err(|error| error.to_string())?;
     if text.contains("$(") {
         restore_substitutions(&text, &mut tokens);
     }
     Ok(tokens)
+}
+
+/// It panics on some malformed here-documents. They are refused, and need no backtrace on the host's standard error.
+fn hush_tokenizer_panics() {
+    static HUSHED: Once = Once::new();
+    HUSHED.call_once(|| {
+        let report = std::panic::take_hook();
+        std::panic::set_hook(Box::new(move |panic| {
+            if !panic
+                .location()
+                .is_some_and(|at| at.file().contains("brush-parser") && at.file().ends_with("tokenizer.rs"))
+            {
+                report(panic);
+            }
+        }));
+    });
 }
 
 /// The tokenizer rebuilds what is inside `$(...)`, and can lose a line of it after a comment.
