@@ -7,6 +7,8 @@ import pytest
 import yaml
 from helpers import ROOT, config, gate
 
+from benchmarks.chart import chart
+
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r'^```(\w+)(?: title="(.+?)")?\n(.*?)^```', re.DOTALL | re.MULTILINE)
 RUNNABLE = ("python", "yaml", "console")
@@ -43,3 +45,7 @@ def test_every_code_is_documented():
     codes = re.findall(r'= "([A-Z_]+)",', (ROOT / "crates/gate-core/src/verdict.rs").read_text())
     manual = (ROOT / "docs/python.md").read_text()
     assert codes and [code for code in codes if f"`{code}`" not in manual] == []
+
+
+def test_the_chart_shows_the_tables_figures():
+    assert (ROOT / "docs/decisions.svg").read_text().strip() == chart()

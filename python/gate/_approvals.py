@@ -5,6 +5,7 @@ import concurrent.futures.thread  # noqa: F401
 import contextlib
 import functools
 import inspect
+import logging
 import os
 import threading
 from collections.abc import Callable, Collection, Generator, Iterator
@@ -147,6 +148,7 @@ def _waiting(monitor: "GateMonitor", verdict: ValidationResult, wake: Callable[[
     """Gives the longest time to wait. If the wait is cancelled or interrupted, nobody should still be asked."""
     queue, request_id = monitor._queue(), verdict.request_id
     assert queue and request_id and verdict._held
+    logging.getLogger("gate").warning("Waiting for a person to answer request %s (see `gate approvals`)", request_id)
     try:
         seconds = queue.watch(request_id, wake)
     except StoreError:

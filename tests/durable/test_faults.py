@@ -2,12 +2,13 @@
 
 import os
 import shutil
+import signal
 import subprocess
 
 import pytest
 from helpers import attempt, monitor, recorder, refusal
 from services import postgres_server
-from stores import output, process, records, sql, verifies
+from stores import command, eventually, output, process, records, sql, verifies
 
 from gate import StoreError
 
@@ -190,3 +191,38 @@ def test_callbacks_run_side_by_side_and_exit_waits_for_them(store):
         together.wait()
     """
     assert output(process(script, store)) == "xx"
+
+
+@pytest.mark.parametrize("ending", ["interrupt", "async interrupt", "exit"])
+def test_a_process_that_waits_for_a_person_still_ends_with_its_records(store, ending):
+    script = """
+        import asyncio, threading
+        from helpers import monitor
+        from stores import LARGE, eventually
+
+        guard = monitor(store=store, tools=LARGE)
+
+        @guard.tool(name="pay")
+        async def apay(amount):
+            print("ran", amount)
+
+        def work():
+            with guard.run(conversation="chat"):
+                pay = guard.tool(lambda amount: print("ran", amount), name="pay")
+                pay(1)
+                asyncio.run(apay(500)) if args[0] == "async interrupt" else pay(500)
+
+        if args[0] == "exit":
+            threading.Thread(target=work, daemon=True).start()
+            eventually(guard.approval_queue.get_pending_requests)
+        else:
+            work()
+    """
+    child = process(script, store, ending, stderr=subprocess.DEVNULL)
+    if ending != "exit":
+        eventually(lambda: '"pending"' in command(store, "approvals", "list", "--json").stdout)
+        child.send_signal(signal.SIGINT)
+    assert child.communicate(timeout=20)[0] == "ran 1\n"
+    assert child.returncode == (0 if ending == "exit" else -signal.SIGINT)
+    assert [record["decision"] for record in records(store)][:4] == ["allow", "allow", "pending", "escalate"]
+    assert verifies(store)

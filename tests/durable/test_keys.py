@@ -1,6 +1,8 @@
 import os
 from pathlib import Path
 
+import subprocess
+
 import pytest
 from helpers import attempt, monitor
 from services import kms_server, vault_server
@@ -62,3 +64,9 @@ def test_vault(tmp_path, monkeypatch):
 def test_aws_kms(tmp_path, monkeypatch):
     with kms_server(tmp_path, monkeypatch) as (server, keys):
         holds_keys(tmp_path, server, *(f"awskms://{key}" for key in keys))
+
+
+def test_git_does_not_pick_up_a_new_store(tmp_path):
+    subprocess.run(["git", "init", "--quiet", tmp_path], check=True)
+    monitor(store=str(tmp_path / ".gate"))
+    assert subprocess.check_output(["git", "status", "--porcelain"], cwd=tmp_path) == b""

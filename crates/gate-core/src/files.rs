@@ -4,6 +4,7 @@ use std::path::{Component, Path, PathBuf};
 use std::sync::LazyLock;
 
 use globset::{GlobBuilder, GlobSet};
+use wildmatch::WildMatch;
 
 /// As many as Linux follows.
 const MAX_LINKS: usize = 40;
@@ -127,6 +128,18 @@ impl PathGlobs {
         !self.0.is_empty()
             && Path::new(&path.to_string_lossy().to_lowercase()).ancestors().any(|path| self.0.is_match(path))
     }
+}
+
+/// The path, with each glob that spells out a leading dot replaced by a credential file's name that it matches.
+pub fn worst_match(glob: &Path) -> PathBuf {
+    let worst = |part| {
+        let text = std::ffi::OsStr::to_str(part).filter(|text| text.starts_with('.') && text.contains(['*', '?']));
+        let found = text
+            .map(WildMatch::new)
+            .and_then(|glob| CREDENTIALS.split(' ').find(|name| !name.contains('/') && glob.matches(name)));
+        found.map_or(part, std::ffi::OsStr::new)
+    };
+    glob.iter().map(worst).collect()
 }
 
 pub fn holds_credentials(path: &Path) -> bool {

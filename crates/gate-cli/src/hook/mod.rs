@@ -2,6 +2,7 @@
 
 mod hosts;
 mod install;
+mod own_files;
 mod payload;
 
 use std::io::{self, Write};
@@ -10,9 +11,8 @@ use std::time::Duration;
 
 use gate_core::policy::Pace;
 use gate_core::text::printable;
-use gate_core::{Code, Decision, Policy, Protected, Value, Verdict};
-use gate_runtime::store::Kind;
-use gate_runtime::{Keep, Monitor, Proposal, Returned, Run, RunOptions, compile, local_path, read_policy};
+use gate_core::{Code, Decision, Policy, Value, Verdict};
+use gate_runtime::{Keep, Monitor, Proposal, Returned, Run, RunOptions, compile, read_policy};
 
 use self::hosts::{Answer, Host};
 use self::payload::{Event, Payload};
@@ -68,7 +68,7 @@ fn handle(args: &Args, payload: &Payload) -> Result<Answer, Failure> {
     let (mut policy, host) = (load(&args.policy)?, args.host);
     policy.store.iter_mut().for_each(|store| store.pace = Pace::Brief);
     let monitor = Monitor::open(policy.into())?;
-    monitor.protect(protected(&args.policy, &monitor, payload)?);
+    monitor.protect(own_files::protected(&args.policy, &monitor, payload)?);
     // Relative paths in a call start where the agent is, which the policy cannot know.
     if payload.event == Event::Before {
         // If that folder has gone, they are taken to lead outside every project.
@@ -151,26 +151,4 @@ fn after(run: &Run, host: Host, payload: &Payload) -> Result<Answer, Failure> {
         true => verdict.notice.map_or(Answer::Nothing, Answer::Notice),
         false => Answer::Withhold(verdict.message(call.tool())),
     })
-}
-
-/// Each path as it is written and as its links lead.
-fn protected(policy_file: &Path, monitor: &Monitor, payload: &Payload) -> Result<Protected, Failure> {
-    let (policy_file, here) =
-        (std::path::absolute(policy_file)?, std::env::current_dir().unwrap_or_else(|_| "/".into()));
-    let mut private = Vec::from_iter(std::env::var_os("GATE_KEY").map(PathBuf::from));
-    private
-        .extend(monitor.policy().store.iter().filter_map(|store| Some(local_path(store.key.as_ref()?, &store.folder))));
-    if let Some(Kind::Sqlite(folder)) = monitor.queue().map(|queue| &queue.database.kind) {
-        private.push(folder.clone());
-    }
-    let mut projects = vec![here.clone(), payload.cwd.clone()];
-    projects.extend(policy_file.parent().map(Path::to_owned).into_iter().chain(std::env::home_dir()));
-    projects.extend(
-        ["CLAUDE_PROJECT_DIR", "GEMINI_PROJECT_DIR"].into_iter().filter_map(std::env::var_os).map(PathBuf::from),
-    );
-    projects.sort();
-    projects.dedup();
-    let fixed = hosts::settings_files(&projects).chain([policy_file]).chain(install::program().ok()).collect();
-    let both = |paths: Vec<PathBuf>| paths.iter().flat_map(|path| gate_runtime::readings(&here.join(path))).collect();
-    Ok(Protected { fixed: both(fixed), private: both(private) })
 }

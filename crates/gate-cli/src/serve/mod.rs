@@ -2,6 +2,7 @@
 
 mod activity;
 mod api;
+mod approving;
 mod auth;
 mod engine;
 mod metrics;

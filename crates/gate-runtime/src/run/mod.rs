@@ -1,5 +1,6 @@
 //! One user request: its calls are decided, committed and settled here.
 
+mod lifecycle;
 mod tickets;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -11,7 +12,7 @@ use foldhash::HashMap;
 use gate_core::builtin::{self, Inspection};
 use gate_core::policy::Mode;
 use gate_core::semantic::{self, Measured, Unscored};
-use gate_core::state::{Key, PastCall, Phase, Record, RunState};
+use gate_core::state::{Key, PastCall, Record, RunState};
 use gate_core::{
     Approval, Call, CallId, Change, Code, Decision, Facts, Finding, HostCheck, Outcome, RunInfo, Stage, StateError,
     Value, Verdict, View,
@@ -115,7 +116,7 @@ impl Run {
     /// Decides the call. Its charge, its approval's use and its audit record are one commit.
     pub fn decide_with(&self, inspected: &Inspected, proposal: Proposal) -> Decided {
         let Proposal { depth, slot, awaited, approved, keep, host, barriers, mut resolver } = proposal;
-        let (ticket, mut host) = (self.ticket(inspected.clone()), Memo::new(host));
+        let (permit, mut host) = (self.unearned(inspected.clone()), Memo::new(host));
         let (has_host_barriers, mut barriers) = (barriers.is_some(), Memo::new(barriers));
         let mut addresses = HashMap::default();
         let mut resolve = |name: &str| {
@@ -136,7 +137,7 @@ impl Run {
                     past_deadline: time_left == Some(Duration::ZERO),
                     now: if inspected.rules.has_barriers() { system::now() } else { 0 },
                     has_host_barriers,
-                    ..self.facts(&ticket)
+                    ..self.facts(&permit)
                 };
                 let mut decide = |approval: Approval| {
                     gate_core::decide(
@@ -154,8 +155,8 @@ impl Run {
                     None => decide(alone)?,
                 };
                 tenant.iter().try_for_each(|tenant| tenant.split(&mut change, batch))?;
-                Self::keep(keep, &ticket, &verdict, &mut change);
-                self.record(Some(batch), &verdict, &ticket, None)?;
+                Self::keep(keep, &permit, &verdict, &mut change);
+                self.record(Some(batch), &verdict, &permit, None)?;
                 Ok((verdict, change))
             })
         });
@@ -163,14 +164,14 @@ impl Run {
         if let Some(recording) = &self.recording
             && (verdict.request.is_none() || verdict.decision() != Decision::Escalate)
         {
-            recording.decided(ticket.id, &inspected.proposed);
+            recording.decided(permit.id, &inspected.proposed);
         }
-        Decided { id: ticket.id, permit: verdict.is_allowed().then_some(ticket), verdict }
+        Decided { id: permit.id, permit: verdict.is_allowed().then_some(permit), verdict }
     }
 
     /// Scores a call as the semantic stage would, and changes nothing.
     pub fn measure(&self, call: &Call) -> Result<Option<Measured>, Unscored> {
-        semantic::measure(&self.facts(&self.ticket(self.inspect(call))))
+        semantic::measure(&self.facts(&self.unearned(self.inspect(call))))
     }
 
     /// Counts model tokens against `max_tokens`.
@@ -197,7 +198,7 @@ impl Run {
 
     /// Checks a result of a call that was never admitted. It does not enter the history: such a call earns no trust.
     pub fn check_only(&self, call: &Call, returned: Returned, host: Option<HostCheck>) -> Verdict {
-        let (permit, mut host) = (self.ticket(self.inspect(call)), Memo::new(host));
+        let (permit, mut host) = (self.unearned(self.inspect(call)), Memo::new(host));
         self.fail_closed(true, || {
             self.transact(|version, state, batch| {
                 let (verdict, _) = self.settle(&permit, returned, &mut host, version, &mut state.clone(), batch)?;
@@ -222,54 +223,6 @@ impl Run {
         })
     }
 
-    /// Refuses all later calls. Those still running can report their outcome.
-    pub fn end(&self, phase: Phase) -> Result<(), StateError> {
-        if self.has_ended() {
-            return Ok(());
-        }
-        loop {
-            let version = self.close(phase)?;
-            let mut change = Change::default();
-            change.delete(Key::Run(self.info.id));
-            if self.has_parked.load(SeqCst) {
-                change.delete(Key::Parked(self.info.id));
-            }
-            if self.is_unused() || self.records.commit(version, change, None)? {
-                return Ok(());
-            }
-        }
-    }
-
-    /// As [`Self::end`], for a run that other handles share: its record stays, and tells them.
-    pub fn finish(&self) -> Result<(), StateError> {
-        self.transact(|_, state, _| {
-            state.phase = if state.phase.is_final() { state.phase } else { Phase::Answering };
-            Ok(((), Change::default()))
-        })?;
-        self.withdraw_requests()
-    }
-
-    pub(crate) fn withdraw_requests(&self) -> Result<(), StateError> {
-        let Some(queue) = &self.shared.queue else { return Ok(()) };
-        for hold in self.history()?.holds()?.iter().filter(|hold| hold.run == self.info.id) {
-            queue.get(&hold.request)?.map(|request| queue.cancel(&request.id)).transpose()?;
-        }
-        Ok(())
-    }
-
-    /// Closes this handle, but leaves the run in the store for [`crate::Monitor::resume`].
-    pub fn suspend(&self) -> Result<(), StateError> {
-        if self.has_ended() { Ok(()) } else { self.close(Phase::Answering).map(drop) }
-    }
-
-    /// Keeps what the front end needs to resume the run, encrypted, until the run ends.
-    pub fn park(&self, bytes: &[u8]) -> Result<(), StateError> {
-        self.has_parked.store(true, SeqCst);
-        self.transact(|_, _, _| {
-            Ok(((), Change(vec![(Key::Parked(self.info.id), Some(Record::Parked(bytes.to_vec().into())))])))
-        })
-    }
-
     pub fn info(&self) -> &RunInfo {
         &self.info
     }
@@ -282,7 +235,7 @@ impl Run {
         self.deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()))
     }
 
-    /// Whether no call has been proposed yet.
+    /// Whether the run has no record yet: no call has been proposed, and no token counted.
     pub fn is_unused(&self) -> bool {
         self.calls.load(SeqCst) == 0
     }
@@ -386,22 +339,6 @@ impl Run {
             .get_or_init(|| (Origin::new(&self.info, &policy.agent_id, &policy.digest), Purpose::new(&self.info)))
     }
 
-    /// Returns the version that the run's record was read at. The handle closes even if the store is down.
-    fn close(&self, phase: Phase) -> Result<u64, StateError> {
-        if let Some(recording) = self.recording.as_ref().filter(|_| !self.has_ended()) {
-            // A recording is an aid, and must not change how a run ends.
-            let _ = recording.write(&self.info);
-        }
-        let read = || Ok((self.records.version()?, self.view().run(self.info.id)?));
-        let found: Result<_, StateError> = if self.is_unused() { Ok(Default::default()) } else { read() };
-        let mut state = found.as_ref().map(|(_, state)| Box::clone(state)).unwrap_or_default();
-        if !state.phase.is_final() {
-            state.phase = phase;
-        }
-        *self.ended.lock() = Some(state);
-        found.map(|(version, _)| version)
-    }
-
     /// The record is read first: if `end` has deleted it, `ended` is set by then.
     fn load(&self) -> Result<(Box<RunState>, bool), StateError> {
         let stored = self.view().run(self.info.id)?;
@@ -424,7 +361,7 @@ impl Run {
     }
 
     /// A permit that has not been earned yet. It never leaves this module unless the call is allowed.
-    fn ticket(&self, inspected: Inspected) -> Permit {
+    fn unearned(&self, inspected: Inspected) -> Permit {
         Permit { id: CallId(self.first_call.wrapping_add(self.calls.fetch_add(1, SeqCst))), inspected }
     }
 
@@ -457,11 +394,4 @@ impl Run {
 /// A panic's message is left out, since it could quote a result.
 fn internal_error() -> Finding {
     Finding::new(Stage::Guard, Code::InternalError, "GATE failed while deciding; please report this")
-}
-
-impl Drop for Run {
-    fn drop(&mut self) {
-        // A record left behind only takes space.
-        let _ = (!self.is_kept).then(|| self.end(Phase::Answering));
-    }
 }

@@ -184,7 +184,12 @@ fn create_private(folder: &Path, file: &Path) -> std::io::Result<()> {
         std::os::unix::fs::DirBuilderExt::mode(&mut folders, 0o700);
         std::os::unix::fs::OpenOptionsExt::mode(&mut files, 0o600);
     }
+    let is_new = !folder.exists();
     folders.recursive(true).create(folder)?;
+    // Otherwise `git add .` would publish the store together with its key.
+    if is_new {
+        std::fs::write(folder.join(".gitignore"), "*\n")?;
+    }
     // Closing a second descriptor of the file would drop this process's locks on it, so it is never opened if it exists.
     match files.write(true).create_new(true).open(file) {
         Err(error) if error.kind() != std::io::ErrorKind::AlreadyExists => Err(error),

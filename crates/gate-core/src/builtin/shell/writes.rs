@@ -164,7 +164,7 @@ impl Walk<'_> {
             if protected.bars(&path, false) || (word.is_glob && protected.could_read(&path)) {
                 self.report.protect(crate::text::quote(text));
             }
-            area.check_denied(text, &path, self.report);
+            area.check_denied(text, &if word.is_glob { files::worst_match(&path) } else { path }, self.report);
         }
     }
 
