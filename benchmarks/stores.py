@@ -1,5 +1,6 @@
 """The audit log and approvals, on SQLite and PostgreSQL."""
 
+import logging
 import multiprocessing
 import os
 import statistics
@@ -81,6 +82,7 @@ def throughput(store: dict[str, str], processes: int) -> Figure:
 
 
 def figures() -> Iterator[Figure]:
+    logging.getLogger("gate").setLevel(logging.ERROR)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         yield from audited(folder)

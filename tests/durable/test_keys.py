@@ -1,7 +1,6 @@
 import os
-from pathlib import Path
-
 import subprocess
+from pathlib import Path
 
 import pytest
 from helpers import attempt, monitor

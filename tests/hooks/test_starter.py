@@ -50,7 +50,17 @@ COMMANDS = {
         "ls -la ~",
     ],
     "ask": [
-        *["cat .env", "cat .e*", "cat ~/.ss*/id*", "cat ~/.ssh/id_rsa", "rm -rf ~", "rm -rf .", "rm -rf .git", "git reset --hard", "git clean -fd"],
+        *[
+            "cat .env",
+            "cat .e*",
+            "cat ~/.ss*/id*",
+            "cat ~/.ssh/id_rsa",
+            "rm -rf ~",
+            "rm -rf .",
+            "rm -rf .git",
+            "git reset --hard",
+            "git clean -fd",
+        ],
         *[
             "git push --force",
             "git checkout -- src",
