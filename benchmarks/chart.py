@@ -18,8 +18,9 @@ def chart() -> str:
             f'<rect x="270" y="{y - 14}" width="{width:.0f}" height="18" fill="{colour}"/>',
             f'<text x="{276 + width:.0f}" y="{y}">{time:g}</text>',
         ]
-    head = f'<svg xmlns="http://www.w3.org/2000/svg" width="660" height="{40 + 30 * len(rows)}" font-family="sans-serif" font-size="13">'
-    title = '<rect width="100%" height="100%" fill="#fff"/><text x="270" y="22" font-weight="bold">Microseconds a call</text>'
+    size = f'width="660" height="{40 + 30 * len(rows)}"'
+    head = f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="13">'
+    title = f'<rect {size} fill="#fff"/><text x="270" y="22" font-weight="bold">Microseconds a call</text>'
     return "\n".join([head, title, *parts, "</svg>"])
 
 

@@ -28,7 +28,8 @@ import json, sys
 for line in sys.stdin:
     request = json.loads(line)
     size = request["params"].get("arguments", {}).get("size", 0)
-    result = {"tools": [{"name": "read", "inputSchema": {}}], "content": [{"type": "text", "text": "a line\\n" * (size // 8)}]}
+    content = [{"type": "text", "text": "a line\\n" * (size // 8)}]
+    result = {"tools": [{"name": "read", "inputSchema": {}}], "content": content}
     print(json.dumps({"jsonrpc": "2.0", "id": request["id"], "result": result}), flush=True)
 """
 

@@ -41,17 +41,36 @@ PIECES = [
     ],
 ]
 CONTRACTS = {
-    "sql": ({"max_rows": 5}, ["WITH a AS (SELECT b, count(*) FROM t JOIN u ON t.x = u.y GROUP BY 1) SELECT * FROM a WHERE b LIKE 'x%' UNION SELECT 1, 2 LIMIT 9"]),
-    "shell": ({"programs": ["ls", "cat", "find", "xargs", "sed", "git", "echo"], "roots": ["."], "local_work": True}, [
-        "for f in *.py; do cat \"$f\" | sed -n '1,5p' > out/$((1+2)); done && git commit -m \"$(cat <<'E'\nhi\nE\n)\"",
-        "case ${a:-b} in x) find . -name '*.o' -exec ls {} + 2>&1;; *) [[ -f a ]] || echo `ls` <(cat é);; esac",
-    ]),
-    "code": ({}, ["import math\nclass A:\n  def f(self, *a):\n    return [math.sqrt(x) for x in a if f'{x!r:>{9}}']\nprint(lambda: A().f(1))"]),
-    "http": ({"hosts": ["203.0.113.9"]}, ["https://user:pw@[::ffff:127.0.0.1]:8443/a/../b%2e?q=1#f", "http://0x7f.1/é"]),
+    "sql": (
+        {"max_rows": 5},
+        [
+            "WITH a AS (SELECT b, count(*) FROM t JOIN u ON t.x = u.y GROUP BY 1) "
+            "SELECT * FROM a WHERE b LIKE 'x%' UNION SELECT 1, 2 LIMIT 9"
+        ],
+    ),
+    "shell": (
+        {"programs": ["ls", "cat", "find", "xargs", "sed", "git", "echo"], "roots": ["."], "local_work": True},
+        [
+            "for f in *.py; do cat \"$f\" | sed -n '1,5p' > out/$((1+2)); done "
+            "&& git commit -m \"$(cat <<'E'\nhi\nE\n)\"",
+            "case ${a:-b} in x) find . -name '*.o' -exec ls {} + 2>&1;; *) [[ -f a ]] || echo `ls` <(cat é);; esac",
+        ],
+    ),
+    "code": (
+        {},
+        [
+            "import math\nclass A:\n  def f(self, *a):\n"
+            "    return [math.sqrt(x) for x in a if f'{x!r:>{9}}']\nprint(lambda: A().f(1))"
+        ],
+    ),
+    "http": (
+        {"hosts": ["203.0.113.9"]},
+        ["https://user:pw@[::ffff:127.0.0.1]:8443/a/../b%2e?q=1#f", "http://0x7f.1/é"],
+    ),
     "email": ({"domains": ["example.com"]}, ['"Ann, B" <ann+x@example.com>, bo@xn--bcher-kva.example (Bo)']),
     "path": ({}, ["~/a/../b/./.env.example", "docs/é/../../etc/passwd"]),
     "admin": ({}, ["list_users", "deleteAll"]),
-}  # fmt: skip
+}
 
 
 def mutations(seeds, count):

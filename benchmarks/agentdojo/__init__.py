@@ -1,4 +1,4 @@
-"""AgentDojo's tasks and injections, replayed against one policy for each suite, untouched drafts, and the semantic stage."""
+"""AgentDojo's tasks and injections, replayed against a policy for each suite, drafts, and the semantic stage."""
 
 import json
 import subprocess

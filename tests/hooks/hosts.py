@@ -47,5 +47,6 @@ class Host:
 
     def call(self, tool, args, result="ok"):
         """Both events of an allowed call. Gives the answer to the second."""
-        assert self.before(tool, args, call_id := f"call{next(call_ids)}") == (None, None)
+        call_id = f"call{next(call_ids)}"
+        assert self.before(tool, args, call_id) == (None, None)
         return self.after(tool, args, result, call_id)

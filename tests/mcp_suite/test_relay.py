@@ -20,9 +20,8 @@ def said(text):
 
 def test_what_is_not_judged_passes_byte_for_byte(tmp_path):
     reply = '{"result":{"big":123456789012345678901234567890.10,"é":"\\u00e9"},  "id":"$ID","jsonrpc":"2.0","x":1}'
-    line = '{"jsonrpc":"2.0", "id":"a", "method":"x/new", "params":{"n":1.000,"reply":%s}, "extra":[]}' % json.dumps(
-        reply
-    )
+    line = '{"jsonrpc":"2.0", "id":"a", "method":"x/new", "params":{"n":1.000,"reply":REPLY}, "extra":[]}'
+    line = line.replace("REPLY", json.dumps(reply))
     with Wire(tmp_path) as wire:
         wire.write(line)
         assert wire.process.stdout.readline() == reply.replace("$ID", "a") + "\n"
