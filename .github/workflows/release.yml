@@ -22,7 +22,7 @@ jobs:
       - name: Guard an agent with it
         shell: bash
         run: |
-          python -m pip install "$(ls dist/*.whl)[langgraph]"
+          python -m pip install "$(ls dist/*.whl)[langchain]"
           gate --version
           python -m examples.frameworks.langgraph_agent
       - uses: actions/upload-artifact@v4
