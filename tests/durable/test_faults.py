@@ -196,10 +196,11 @@ def test_callbacks_run_side_by_side_and_exit_waits_for_them(store):
 @pytest.mark.parametrize("ending", ["interrupt", "async interrupt", "exit"])
 def test_a_process_that_waits_for_a_person_still_ends_with_its_records(store, ending):
     script = """
-        import asyncio, threading
+        import asyncio, signal, threading
         from helpers import monitor
         from stores import LARGE, eventually
 
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job inherits it as ignored.
         guard = monitor(store=store, tools=LARGE)
 
         @guard.tool(name="pay")

@@ -78,17 +78,18 @@ fn handle(args: &Args, payload: &Payload) -> Result<Answer, Failure> {
     let name = ["hook", &monitor.policy().agent_id, args.tenant.as_deref().unwrap_or_default(), &conversation];
     let tenant = args.tenant.as_deref().map(Into::into);
     let options = RunOptions { conversation: Some(conversation.as_str().into()), tenant, ..RunOptions::default() };
-    match (payload.event, payload.user_prompt()) {
-        (Event::Prompt, Some(prompt)) => {
-            monitor.end_kept_run(&name)?;
-            monitor.keep_run(&name, RunOptions { request: Some(prompt.into()), ..options })?;
-        }
-        (Event::Prompt, None) => monitor.keep_run(&name, options)?.hear(&[], true)?,
-        (Event::Before, _) => return Ok(before(&monitor.keep_run(&name, options)?, monitor.policy(), args, payload)),
-        (Event::After, _) => return after(&monitor.keep_run(&name, options)?, host, payload),
-        (Event::Other, _) => {}
+    let prompt = payload.user_prompt().filter(|_| payload.event == Event::Prompt);
+    if prompt.is_some() {
+        monitor.end_kept_run(&name)?;
     }
-    Ok(Answer::Nothing)
+    let run = monitor.keep_run(&name, RunOptions { request: prompt.map(Into::into), ..options })?;
+    // A host shows its model files that no hook sees, such as the project's instructions.
+    run.hear(&[], true)?;
+    match payload.event {
+        Event::Before => Ok(before(&run, monitor.policy(), args, payload)),
+        Event::After => after(&run, host, payload),
+        Event::Prompt | Event::Other => Ok(Answer::Nothing),
+    }
 }
 
 fn load(path: &Path) -> Result<Policy, Failure> {
@@ -144,8 +145,7 @@ fn after(run: &Run, host: Host, payload: &Payload) -> Result<Answer, Failure> {
     let verdict: Verdict =
         match run.redeem(Keep::Once(&payload.ticket(&call)), returned, &format!("the user of {}", host.name()))? {
             Some((_, verdict)) => verdict,
-            // The model reads it all the same.
-            None => run.hear(&[], true).map(|()| run.check_only(&call, returned, None))?,
+            None => run.check_only(&call, returned, None),
         };
     Ok(match verdict.is_allowed() {
         true => verdict.notice.map_or(Answer::Nothing, Answer::Notice),

@@ -8,6 +8,8 @@ use gate_core::{Call, Map, Value};
 
 const MAX_BYTES: u64 = 128 << 20;
 const SHELL_TOOLS: [&str; 2] = ["Bash", "run_shell_command"];
+/// Gemini CLI puts the contents of each `@file` in the prompt, after this line.
+const GEMINI_FILES: &str = "--- Content from referenced files ---";
 const PATCH_HEADERS: [&str; 4] = ["*** Add File:", "*** Update File:", "*** Delete File:", "*** Move to:"];
 
 #[derive(Clone, Copy, PartialEq)]
@@ -65,6 +67,7 @@ impl Payload {
     /// Claude Code also sends notifications and other agents' messages as prompts. They are not the user's words.
     pub fn user_prompt(&self) -> Option<&str> {
         self.text("prompt")
+            .and_then(|prompt| prompt.split(GEMINI_FILES).next())
             .filter(|_| matches!(self.text("source"), None | Some("user" | "sdk")) && self.get("agent_id").is_none())
     }
 
@@ -94,10 +97,7 @@ impl Payload {
     /// Where the call's relative paths start.
     pub fn folder(&self) -> PathBuf {
         let is_shell = self.text("tool_name").is_some_and(|tool| SHELL_TOOLS.contains(&tool));
-        let given = self
-            .get("tool_input")
-            .filter(|_| is_shell)
-            .and_then(|args| args.get("dir_path").or(args.get("workdir"))?.as_str());
+        let given = self.get("tool_input").filter(|_| is_shell).and_then(|args| args.get("dir_path")?.as_str());
         self.cwd.join(given.unwrap_or("."))
     }
 
