@@ -148,15 +148,17 @@ def test_postgres_over_tls_checks_the_certificate(tmp_path):
             capture_output=True,
         )
 
-    def opens(query):
-        return (
-            attempt(monitor(store={"location": f"{server.url()}?{query}", "key": str(tmp_path / "key")}), "pay", {})
-            is None
-        )
+    def opens(query, host="127.0.0.1"):
+        # With `hostaddr`, the host is only the name that the certificate must have.
+        location = f"{server.url().replace('127.0.0.1', host)}?hostaddr=127.0.0.1&{query}".rstrip("&")
+        return attempt(monitor(store={"location": location, "key": str(tmp_path / "key")}), "pay", {}) is None
 
     with postgres_server() as server:
         with pytest.raises(StoreError, match="TLS"):
             opens("sslmode=require")
+        with pytest.raises(StoreError, match=r"TLS.*sslmode=disable"):
+            opens("", "db.example.com")
+        assert opens("sslmode=disable", "db.example.com")
         authority = ["-CA", server.folder / "root.crt", "-CAkey", server.folder / "root.key"]
         openssl("root")
         openssl("stranger")
@@ -167,6 +169,9 @@ def test_postgres_over_tls_checks_the_certificate(tmp_path):
         assert opens(f"sslmode=verify-full&sslrootcert={server.folder}/root.crt")
         with pytest.raises(StoreError, match="certificate"):
             opens(f"sslmode=verify-full&sslrootcert={server.folder}/stranger.crt")
+        with pytest.raises(StoreError, match=r"certificate.*sslrootcert"):
+            opens("", "db.example.com")
+        assert opens("") and opens("sslmode=prefer", "db.example.com")
 
 
 @pytest.mark.parametrize("store", ["sqlite"], indirect=True)

@@ -1,10 +1,11 @@
 //! Reads `sslmode` and `sslrootcert` from a PostgreSQL URL.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use gate_core::StateError;
 use postgres::Config;
-use postgres::config::SslMode;
+use postgres::config::{Host, SslMode};
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::crypto::{self, WebPkiSupportedAlgorithms};
 use rustls::pki_types::pem::PemObject;
@@ -33,10 +34,12 @@ pub fn configure(url: &str) -> Result<(Config, MakeRustlsConnect)> {
         .map_err(|e: postgres::Error| invalid(std::error::Error::source(&e).map_or(&e as _, |cause| cause as _)))?;
 
     let root = setting("sslrootcert");
+    let is_on_this_machine =
+        config.get_hosts().iter().all(is_local) && config.get_hostaddrs().iter().all(IpAddr::is_loopback);
     config.ssl_mode(match setting("sslmode").as_deref() {
         Some("disable") => SslMode::Disable,
         Some("require" | "verify-ca" | "verify-full") => SslMode::Require,
-        None if root.is_some() => SslMode::Require,
+        None if root.is_some() || !is_on_this_machine => SslMode::Require,
         None | Some("prefer" | "allow") => SslMode::Prefer,
         Some(_) => return Err(invalid(&"unknown sslmode")),
     });
@@ -44,6 +47,15 @@ pub fn configure(url: &str) -> Result<(Config, MakeRustlsConnect)> {
     let tls = client_config(verifies, root.as_deref().filter(|root| *root != "system"))
         .map_err(|cause| invalid(&format!("sslrootcert: {cause}")))?;
     Ok((config, MakeRustlsConnect::new(tls)))
+}
+
+/// Anywhere else, someone on the way could pose as the server, take the password and wind the store back.
+fn is_local(host: &Host) -> bool {
+    match host {
+        Host::Tcp(name) => name == "localhost" || name.parse().is_ok_and(|address: IpAddr| address.is_loopback()),
+        #[cfg(unix)]
+        Host::Unix(_) => true,
+    }
 }
 
 fn client_config(verifies: bool, root: Option<&str>) -> std::result::Result<ClientConfig, Box<dyn std::error::Error>> {
