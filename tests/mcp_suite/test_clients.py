@@ -179,6 +179,19 @@ def test_a_foreign_origin_or_a_lying_header_reaches_nothing(tmp_path):
     assert side_effects(tmp_path) == ["pay 2"]
 
 
+def test_beyond_loopback_the_proxy_does_not_start_without_a_secret(tmp_path):
+    started = gate("mcp", "--policy", policy_file(tmp_path), "--listen", "0.0.0.0:0", "--", *office(tmp_path))
+    assert started.returncode == 2 and "needs GATE_MCP_SECRET" in started.stderr
+
+
+def test_a_client_without_the_secret_reaches_nothing(tmp_path, monkeypatch):
+    monkeypatch.setenv("GATE_MCP_SECRET", secret := "a long and secret phrase")
+    with proxied(policy_file(tmp_path), office(tmp_path), "http") as url:
+        sent = [{}, {"gate-proxy-secret": secret[:-1]}, {"gate-proxy-secret": secret}]
+        statuses = [post(url, "pay", {"amount": n}, **headers).status_code for n, headers in enumerate(sent)]
+    assert statuses == [403, 403, 200] and side_effects(tmp_path) == ["pay 2"]
+
+
 def test_init_drafts_from_a_running_server(tmp_path):
     with office_url(tmp_path) as url:
         drafts = [

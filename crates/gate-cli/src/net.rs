@@ -3,11 +3,38 @@
 use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
 
 use axum::http::{HeaderMap, header};
+use gate_core::value::Digest;
 use tokio::net::TcpListener;
 use tokio::runtime::{Builder, Runtime};
 use url::{Host, Url};
 
 use crate::Failure;
+
+const SECRET_HEADER: &str = "gate-proxy-secret";
+const SHORTEST_SECRET: usize = 16;
+
+/// What a request must send as `Gate-Proxy-Secret`.
+#[derive(Clone, Copy)]
+pub struct Secret(Digest);
+
+impl Secret {
+    /// `user` says what needs it.
+    pub fn read(variable: &str, user: &str) -> Result<Self, Failure> {
+        let text = std::env::var(variable).ok().filter(|text| text.trim().len() >= SHORTEST_SECRET);
+        let missing = || Failure::Input(format!("{user} needs {variable}, of at least {SHORTEST_SECRET} characters"));
+        text.map(|text| Self(digest(text.trim()))).ok_or_else(missing)
+    }
+
+    pub fn is_sent(self, headers: &HeaderMap) -> bool {
+        let sent = headers.get(SECRET_HEADER).and_then(|value| str::from_utf8(value.as_bytes()).ok());
+        sent.map(digest) == Some(self.0)
+    }
+}
+
+/// Secrets are compared by their digests, so that timing tells nothing of them.
+pub fn digest(secret: &str) -> Digest {
+    Digest::of(&secret.into())
+}
 
 /// It has worker threads, since the stores block.
 pub fn runtime() -> Result<Runtime, Failure> {

@@ -18,7 +18,7 @@ use super::message::{INTERNAL_ERROR, MAX_MESSAGE_BYTES, Message, from_json, read
 const GRACE: Duration = Duration::from_millis(1_500);
 const SUBSCRIPTION_KEY: &str = "io.modelcontextprotocol/subscriptionId";
 /// With these the server could open the store, and approve its own calls.
-const OWN_VARIABLES: [&str; 2] = ["GATE_KEY", "GATE_STORE"];
+const OWN_VARIABLES: [&str; 3] = ["GATE_KEY", "GATE_STORE", super::SECRET_VARIABLE];
 
 /// What the server says outside any exchange.
 pub enum Heard {

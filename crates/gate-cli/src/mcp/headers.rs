@@ -10,7 +10,7 @@ pub const SESSION: &str = "mcp-session-id";
 pub const VERSION: &str = "mcp-protocol-version";
 pub const CONVERSATION: &str = "gate-conversation";
 const NOT_PASSED_ON: &str = "connection keep-alive proxy-authenticate proxy-authorization te trailer transfer-encoding upgrade \
-    host origin accept-encoding content-length content-encoding expect date mcp-session-id gate-conversation";
+    host origin accept-encoding content-length content-encoding expect date mcp-session-id gate-conversation gate-proxy-secret";
 
 /// Each header with what it must say, or `None` if it must be absent. `schema` is that of the tool that is called.
 pub fn mirrored(message: &Message, schema: Option<&Value>) -> Vec<(String, Option<String>)> {

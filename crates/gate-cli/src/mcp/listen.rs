@@ -6,8 +6,9 @@ use std::sync::Arc;
 
 use axum::Router;
 use axum::body::Bytes;
-use axum::extract::{DefaultBodyLimit, State};
+use axum::extract::{DefaultBodyLimit, Request, State};
 use axum::http::{HeaderMap, HeaderValue, Method, StatusCode, header};
+use axum::middleware::{self, Next};
 use axum::response::sse::{self, KeepAlive, Sse};
 use axum::response::{IntoResponse, Response};
 use axum::serve::ListenerExt;
@@ -24,21 +25,29 @@ use super::message::{
 use super::relay::{Relay, Step};
 use super::sessions::{Refusal, Session, Sessions};
 use super::upstream::{Body, Event, Reply, Upstream};
-use super::{Proxy, log};
+use super::{Proxy, SECRET_VARIABLE, log};
+use crate::net::Secret;
 use crate::{Checked, net};
 
 struct Listener {
     sessions: Arc<Sessions>,
     proxy: Arc<Proxy>,
     is_local: bool,
+    secret: Option<Secret>,
 }
 
 pub async fn serve(proxy: Arc<Proxy>, address: SocketAddr) -> Checked {
+    let is_local = address.ip().is_loopback();
+    let needs_secret = !is_local || std::env::var_os(SECRET_VARIABLE).is_some();
+    let user = if is_local { "--listen with a secret" } else { "--listen beyond loopback" };
+    let secret = needs_secret.then(|| Secret::read(SECRET_VARIABLE, user)).transpose()?;
     let (stopped, socket, sessions) = (net::stop_signal()?, net::listen(address).await?, Sessions::new(proxy.clone()));
     log(format_args!("listening on http://{}/mcp", socket.local_addr()?));
-    let listener = Arc::new(Listener { sessions: sessions.clone(), proxy, is_local: address.ip().is_loopback() });
-    let routes =
-        Router::new().route("/mcp", axum::routing::any(handle)).layer(DefaultBodyLimit::max(MAX_MESSAGE_BYTES));
+    let listener = Arc::new(Listener { sessions: sessions.clone(), proxy, is_local, secret });
+    let routes = Router::new()
+        .route("/mcp", axum::routing::any(handle))
+        .layer(DefaultBodyLimit::max(MAX_MESSAGE_BYTES))
+        .route_layer(middleware::from_fn_with_state(listener.clone(), admit));
     let server = axum::serve(socket.tap_io(|stream| _ = stream.set_nodelay(true)), routes.with_state(listener));
     tokio::select! {
         served = server => served?,
@@ -49,11 +58,21 @@ pub async fn serve(proxy: Arc<Proxy>, address: SocketAddr) -> Checked {
     Ok(true)
 }
 
+/// It runs before the body is read, so that a stranger cannot fill the memory.
+async fn admit(State(listener): State<Arc<Listener>>, request: Request, next: Next) -> Response {
+    // Not 401, which would send the client looking for an OAuth server.
+    let cause = match request.headers() {
+        headers if !listener.admits(headers) => "this origin or host may not use the proxy",
+        headers if listener.secret.is_some_and(|secret| !secret.is_sent(headers)) => {
+            "the Gate-Proxy-Secret header is missing or wrong"
+        }
+        _ => return next.run(request).await,
+    };
+    refused((StatusCode::FORBIDDEN, cause.into()))
+}
+
 async fn handle(State(listener): State<Arc<Listener>>, method: Method, headers: HeaderMap, body: Bytes) -> Response {
     let handled = match method {
-        _ if !listener.admits(&headers) => {
-            Err((StatusCode::FORBIDDEN, "this origin or host may not use the proxy".into()))
-        }
         Method::POST => listener.post(headers, body).await,
         Method::GET if headers.contains_key(SESSION) => listener.get(&headers).await,
         Method::DELETE if headers.contains_key(SESSION) => {
@@ -61,9 +80,11 @@ async fn handle(State(listener): State<Arc<Listener>>, method: Method, headers: 
         }
         _ => return (StatusCode::METHOD_NOT_ALLOWED, [(header::ALLOW, "POST")]).into_response(),
     };
-    handled.unwrap_or_else(|(status, cause)| {
-        respond(Reply::new(status, Body::One(Message::error(None, INVALID_REQUEST, &cause))))
-    })
+    handled.unwrap_or_else(refused)
+}
+
+fn refused((status, cause): Refusal) -> Response {
+    respond(Reply::new(status, Body::One(Message::error(None, INVALID_REQUEST, &cause))))
 }
 
 impl Listener {

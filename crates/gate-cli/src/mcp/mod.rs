@@ -29,6 +29,8 @@ pub use self::survey::survey;
 pub use self::upstream::Server;
 use crate::{Checked, Failure, net};
 
+const SECRET_VARIABLE: &str = "GATE_MCP_SECRET";
+
 #[derive(clap::Args)]
 pub struct Args {
     /// A YAML or JSON policy file
@@ -43,7 +45,8 @@ pub struct Args {
     /// The tenant, in place of the policy's
     #[arg(long)]
     tenant: Option<String>,
-    /// Serve Streamable HTTP at /mcp, on PORT of loopback or on HOST:PORT, in place of stdio
+    /// Serve Streamable HTTP at /mcp, on PORT of loopback or on HOST:PORT, in place of stdio. Beyond loopback, clients must send
+    /// $GATE_MCP_SECRET as Gate-Proxy-Secret
     #[arg(long, value_name = "ADDR", value_parser = net::address)]
     listen: Option<SocketAddr>,
     /// An origin that may use --listen beside loopback's, such as https://app.example.com

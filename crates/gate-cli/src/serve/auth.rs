@@ -14,10 +14,10 @@ use quick_cache::sync::Cache;
 use serde_json::json;
 
 use super::{Refusal, Server, log};
+use crate::net::{Secret, digest};
 use crate::{Failure, net};
 
 const SECRET_VARIABLE: &str = "GATE_SSO_SECRET";
-const SECRET_HEADER: &str = "gate-proxy-secret";
 /// How long an agent's token works after it is revoked. A person's is checked each time.
 const AGENT_CACHE: Duration = Duration::from_secs(1);
 const MAX_FAILURES: u32 = 10;
@@ -35,7 +35,7 @@ pub struct Sso {
 
 pub struct Doorkeeper {
     sso: Sso,
-    sso_secret: Option<Digest>,
+    sso_secret: Option<Secret>,
     agents: Cache<Digest, (Arc<Identity>, Instant)>,
     failures: Cache<IpAddr, (u32, Instant)>,
 }
@@ -45,16 +45,8 @@ pub struct Caller(pub Arc<Identity>);
 
 impl Doorkeeper {
     pub fn new(sso: Sso) -> Result<Self, Failure> {
-        let secret = std::env::var(SECRET_VARIABLE).ok().filter(|secret| secret.len() >= 16);
-        if sso.sso_header.is_some() && secret.is_none() {
-            return Err(Failure::Input(format!("--sso-header needs {SECRET_VARIABLE}, of at least 16 characters")));
-        }
-        Ok(Self {
-            sso,
-            sso_secret: secret.as_deref().map(digest),
-            agents: Cache::new(10_000),
-            failures: Cache::new(100_000),
-        })
+        let secret = sso.sso_header.as_ref().map(|_| Secret::read(SECRET_VARIABLE, "--sso-header")).transpose()?;
+        Ok(Self { sso, sso_secret: secret, agents: Cache::new(10_000), failures: Cache::new(100_000) })
     }
 
     pub fn check_not_locked(&self, peer: IpAddr) -> Result<(), Refusal> {
@@ -86,7 +78,7 @@ impl Doorkeeper {
     /// The address alone would let any process on the proxy's machine name anyone.
     fn vouched_name<'a>(&self, parts: &'a Parts) -> Option<&'a str> {
         let is_proxy = self.sso.sso_proxy.iter().any(|network| network.contains(&peer(parts)))
-            && net::header(&parts.headers, SECRET_HEADER).map(digest) == Some(self.sso_secret?);
+            && self.sso_secret?.is_sent(&parts.headers);
         let mut names = parts.headers.get_all(self.sso.sso_header.as_ref()?).iter();
         names.next().filter(|_| is_proxy && names.next().is_none())?.to_str().ok()
     }
@@ -175,11 +167,6 @@ pub fn require(identity: &Identity, role: Role) -> Result<(), Refusal> {
 
 pub fn peer(parts: &Parts) -> IpAddr {
     parts.extensions.get::<ConnectInfo<SocketAddr>>().map_or([0; 4].into(), |address| address.ip().to_canonical())
-}
-
-/// Secrets are compared by their digests, so that timing tells nothing of them.
-pub fn digest(secret: &str) -> Digest {
-    Digest::of(&secret.into())
 }
 
 fn network(text: &str) -> Result<IpNet, &'static str> {

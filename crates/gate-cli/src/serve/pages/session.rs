@@ -11,7 +11,8 @@ use maud::{Markup, html};
 use serde::Deserialize;
 
 use super::{Page, Problem, layout};
-use crate::serve::auth::{digest, peer, require};
+use crate::net::digest;
+use crate::serve::auth::{peer, require};
 use crate::serve::{Refusal, Server, Shared};
 
 /// Someone who has signed in. Anyone else gets the sign-in page, at whatever address they asked for.
