@@ -9,7 +9,7 @@ import textwrap
 import time
 
 import psycopg
-from helpers import ROOT, gate
+from helpers import ROOT, gate, monitor
 
 LARGE = {"pay": {"escalate_if": {"large": "args.amount > 100"}}}
 
@@ -41,12 +41,25 @@ def sql(store, statement):
         return cursor.fetchall() if cursor.description else None
 
 
+def sql_apart(store, statement):
+    """For a store that GATE has open in this process: a second copy of SQLite here would not see its locks."""
+    return json.loads(
+        output(process("import json, stores; print(json.dumps(stores.sql(store, *args)))", store, statement))
+    )
+
+
 def eventually(look, seconds=20):
     deadline = time.monotonic() + seconds
     while not (found := look()):
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.005)
     return found
+
+
+def forget_all(store):
+    time.sleep(0.02)
+    _sweeper = monitor(store=store | {"forget_after": "0.01s"})
+    eventually(lambda: not sql_apart(store, "SELECT 1 FROM gate_records WHERE key LIKE 'idle/%'"))
 
 
 def process(script, store, *args, **options):

@@ -13,7 +13,7 @@ import pytest
 from helpers import ROOT, gate, policy_file
 from servers import Agent, serving
 from services import receiver
-from stores import LARGE, eventually, records, verifies
+from stores import LARGE, eventually, forget_all, records, verifies
 
 TWO = {"pay": {"escalate_if": {"huge": {"expr": "args.amount > 100", "approvers": 2}}}}
 
@@ -41,6 +41,18 @@ def test_a_run_from_start_to_end(tmp_path, store):
         assert agent.call("6", wei=2**64 + 1)["tool_args"] == {"wei": 2**64 + 1}
         assert agent.http.delete(agent.run).status_code == 204
         assert (agent.call("7")["code"], agent.report("6").status_code) == ("RUN_ENDED", 200)
+
+
+def test_a_forgotten_run_has_ended_on_every_replica(tmp_path, store):
+    with serving(tmp_path, store=store) as server:
+        agent = server.agent().open(run_id="r", request="Pay it")
+        assert agent.call("1", amount=1)["decision"] == "allow"
+        forget_all(store)
+        with serving(tmp_path, store=store) as replica:
+            other = replica.agent()
+            other.run = agent.run
+            assert [it.call("1", amount=1)["code"] for it in (agent, other)] == ["RUN_ENDED"] * 2
+            assert other.http.post("/v1/runs", json={"run_id": "r", "request": "Pay it"}).status_code == 409
 
 
 def test_a_retry_spends_nothing_twice(tmp_path, store):

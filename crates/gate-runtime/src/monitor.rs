@@ -101,7 +101,7 @@ impl Monitor {
         for recipient in &policy.approvals.notify {
             queue.add_channel(Channel::to_service(&queue, &policy, recipient)?);
         }
-        policy.store.iter().filter_map(|store| store.retention).for_each(|retention| queue.keep_log_for(retention.0));
+        policy.store.iter().for_each(|store| queue.keep_up(store));
         let database = &queue.database;
         let store: Box<dyn Store> =
             if database.is_durable() { Box::new(database.clone()) } else { Box::new(MemoryStore::default()) };
@@ -199,11 +199,15 @@ impl Monitor {
     }
 
     pub(crate) fn start(&self, info: RunInfo, deadline: Option<Instant>, first_call: u64) -> Result<Run, RunError> {
-        let records: Box<dyn Conversation> = match &info.conversation {
+        let records = self.records(&info)?;
+        Ok(Run::new(self.shared.clone(), info, records, deadline, first_call))
+    }
+
+    pub(crate) fn records(&self, info: &RunInfo) -> Result<Box<dyn Conversation>, RunError> {
+        Ok(match &info.conversation {
             Some(name) => self.store.open(&info.tenant, valid_id(name)?)?,
             None => Box::new(Records::default()),
-        };
-        Ok(Run::new(self.shared.clone(), info, records, deadline, first_call))
+        })
     }
 
     fn tenant(&self, named: Option<SmolStr>) -> Result<SmolStr, RunError> {

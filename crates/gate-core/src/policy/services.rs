@@ -24,6 +24,8 @@ pub struct StoreSettings {
     pub sync: bool,
     /// How long audit records are kept; for ever by default.
     pub retention: Option<Span>,
+    /// How long a conversation is kept after its last use; for ever by default.
+    pub forget_after: Option<Span>,
     /// Where relative paths start.
     #[serde(skip)]
     pub folder: PathBuf,

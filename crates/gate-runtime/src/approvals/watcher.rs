@@ -5,6 +5,7 @@ use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
 use foldhash::HashSet;
+use gate_core::policy::StoreSettings;
 use parking_lot::Mutex;
 use smol_str::SmolStr;
 
@@ -31,6 +32,8 @@ struct Work {
     waiters: Vec<(SmolStr, Wake)>,
     has_new_waiter: bool,
     retention: Option<Duration>,
+    forget_after: Option<Duration>,
+    has_new_settings: bool,
 }
 
 impl Watcher {
@@ -63,8 +66,15 @@ impl Queue {
         });
     }
 
-    pub fn keep_log_for(self: &Arc<Self>, retention: Duration) {
-        self.start(|work| work.retention = Some(retention));
+    /// Starts to prune the log and forget conversations, where the settings ask for it.
+    pub fn keep_up(self: &Arc<Self>, settings: &StoreSettings) {
+        let (retention, forget_after) = (settings.retention.map(|age| age.0), settings.forget_after.map(|age| age.0));
+        if retention.is_some() || forget_after.is_some() {
+            self.start(|work| {
+                (work.retention, work.forget_after) = (retention, forget_after);
+                work.has_new_settings = true;
+            });
+        }
     }
 
     pub(super) fn channels_for(self: &Arc<Self>, agent: &str, tenant: &str) -> Vec<String> {
@@ -118,6 +128,7 @@ struct Round {
     epoch: Option<i64>,
     next_expiry: Option<i64>,
     last_upkeep: Option<Instant>,
+    is_forgetting: bool,
 }
 
 impl Round {
@@ -127,13 +138,20 @@ impl Round {
             self.epoch = None;
             return POLL_WHILE_IDLE;
         }
-        if self.last_upkeep.is_none_or(|last| last.elapsed() > UPKEEP_EVERY) {
-            self.last_upkeep = Some(Instant::now());
+        let has_new_settings = std::mem::take(&mut queue.watcher.0.lock().has_new_settings);
+        if has_new_settings || self.last_upkeep.is_none_or(|last| last.elapsed() > UPKEEP_EVERY) {
+            (self.last_upkeep, self.is_forgetting) = (Some(Instant::now()), true);
             let retention = queue.watcher.0.lock().retention;
             let _ = queue.forget_closed();
             let _ = retention.map(|age| queue.database.prune_log(age));
         }
-        if queue.watcher.0.lock().waiters.is_empty() { POLL_WHILE_IDLE } else { POLL_WHILE_WAITING }
+        let idle = queue.watcher.0.lock().forget_after.filter(|_| self.is_forgetting);
+        self.is_forgetting = idle.is_some_and(|idle| queue.database.forget_idle(idle).unwrap_or(false));
+        if !self.is_forgetting && queue.watcher.0.lock().waiters.is_empty() {
+            POLL_WHILE_IDLE
+        } else {
+            POLL_WHILE_WAITING
+        }
     }
 
     fn look(&mut self, queue: &Queue) -> Result<()> {

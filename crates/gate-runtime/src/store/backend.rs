@@ -46,6 +46,8 @@ pub struct Commit<'a> {
     pub events: Option<(&'a Chain, Vec<Sealed>)>,
     /// Deletes the log's entries up to and including this one.
     pub prune: Option<i64>,
+    /// Deletes the rows whose keys begin with this, other than those in `writes`.
+    pub clear: Option<String>,
 }
 
 /// A page of the log holds about this much.

@@ -147,6 +147,10 @@ impl Batch<'_> {
         Ok(())
     }
 
+    pub(super) fn clear(&mut self, prefix: &str) {
+        self.commit.clear = Some(prefix.to_owned());
+    }
+
     pub(crate) fn prune(&mut self, through: i64) {
         self.commit.prune = Some(through);
     }

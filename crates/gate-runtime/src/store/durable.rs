@@ -10,6 +10,8 @@ use parking_lot::Mutex;
 use super::backend::Result;
 use super::{Batch, Conversation, Database, Store};
 
+pub const HEAD: &str = "head";
+pub const RUNS: &str = "run/";
 const MAX_CACHED_RECORDS: usize = 256;
 
 impl Store for Arc<Database> {
@@ -31,6 +33,7 @@ struct Durable {
 #[derive(Default)]
 struct Cache {
     version: Option<i64>,
+    is_listed: bool,
     records: HashMap<Key, Option<Record>>,
 }
 
@@ -50,7 +53,7 @@ impl Durable {
     fn row(&self, key: &Key) -> String {
         let (prefix, hide) = (&self.prefix, |name: &str| self.database.keys.hide(&[&self.prefix, name]));
         match key {
-            Key::Head => format!("{prefix}head"),
+            Key::Head => format!("{prefix}{HEAD}"),
             Key::Holds => format!("{prefix}holds"),
             Key::Labels => format!("{prefix}labels"),
             Key::Said => format!("{prefix}x/said"),
@@ -61,7 +64,7 @@ impl Durable {
             Key::Admitted(position) => format!("{prefix}x/admitted/{position:012}"),
             Key::Ticket(name) => format!("{prefix}x/ticket/{}", hide(name)),
             Key::Workflow => format!("{prefix}flow"),
-            Key::Run(id) => format!("{prefix}run/{id:x}"),
+            Key::Run(id) => format!("{prefix}{RUNS}{id:x}"),
             Key::Parked(id) => format!("{prefix}x/parked/{id:x}"),
             Key::Tool(name) => format!("{prefix}tool/{}", hide(name)),
             Key::Match(digest) => format!("{prefix}x/match/{}", hide(&digest.to_string())),
@@ -70,7 +73,9 @@ impl Durable {
     }
 
     fn load_version(&self, cache: &mut Cache) -> Result<i64> {
-        let version = self.database.version(&self.prefix)?;
+        let row = self.database.backend.get(&self.prefix)?;
+        let version = row.as_ref().map_or(0, |row| row.version);
+        cache.is_listed = row.is_some_and(|row| !row.value.is_empty());
         if cache.version.replace(version) != Some(version) {
             cache.records.clear();
         }
@@ -103,7 +108,6 @@ impl Conversation for Durable {
     fn commit(&self, version: u64, change: Change, batch: Option<Batch>) -> Result<bool> {
         let (version, mut batch) = (version.cast_signed(), batch.unwrap_or_else(|| self.database.batch()));
         batch.expect(&self.prefix, version);
-        batch.write(self.prefix.clone(), Some(Vec::new()));
         for (key, record) in &change.0 {
             match record {
                 Some(record) => batch.put(Some(&self.tenant), self.row(key), record)?,
@@ -114,9 +118,10 @@ impl Conversation for Durable {
         if cache.version != Some(version) {
             return Ok(false);
         }
+        batch.mark_used(&self.prefix, cache.is_listed);
         let committed = batch.commit();
         if let Ok(true) = committed {
-            cache.version = Some(version + 1);
+            (cache.version, cache.is_listed) = (Some(version + 1), true);
             change.0.into_iter().for_each(|(key, record)| cache.keep(key, record));
         } else {
             *cache = Cache::default();

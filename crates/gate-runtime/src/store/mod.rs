@@ -4,6 +4,7 @@ pub(crate) mod backend;
 mod database;
 mod durable;
 mod fork;
+mod idle;
 mod memory;
 mod postgres;
 mod postgres_tls;

@@ -150,6 +150,10 @@ impl Backend for Postgres {
             if let Some(seq) = commit.prune.filter(|_| holds) {
                 open.client.execute("DELETE FROM gate_log WHERE seq <= $1", &[&seq])?;
             }
+            if let Some(prefix) = commit.clear.as_ref().filter(|_| holds) {
+                const CLEAR: &str = "DELETE FROM gate_records WHERE key >= $1 AND key < $2 AND key <> ALL ($3)";
+                open.client.execute(CLEAR, &[prefix, &end_of(prefix), &put])?;
+            }
             open.committing = true;
             open.client.batch_execute("COMMIT")?;
             open.committing = false;
@@ -219,7 +223,12 @@ fn row(row: postgres::Row) -> std::result::Result<Row, postgres::Error> {
 
 fn failure(error: postgres::Error) -> StateError {
     let cause = error.source().map_or(String::new(), |cause| format!(": {cause}"));
-    let help =
-        if cause.contains("certificate") { "; name the server's CA with sslrootcert=FILE in the URL" } else { "" };
+    let help = if cause.contains("certificate") {
+        "; name the server's CA with sslrootcert=FILE in the URL"
+    } else if cause.contains("does not support TLS") {
+        "; on a network that you trust, add sslmode=disable to the URL"
+    } else {
+        ""
+    };
     StateError(format!("the PostgreSQL store failed: {error}{cause}{help}"))
 }

@@ -203,6 +203,12 @@ fn apply(transaction: &Connection, commit: &Commit, last: &mut Option<Head>) -> 
             return Ok(false);
         }
     }
+    if let Some(prefix) = &commit.clear {
+        const CLEAR: &str =
+            "DELETE FROM gate_records WHERE key >= ? AND key < ? AND key NOT IN (SELECT value FROM json_each(?))";
+        let written = serde_json::Value::from_iter(commit.writes.iter().map(|(key, _)| key.as_str()));
+        transaction.execute(CLEAR, [prefix, &end_of(prefix), &written.to_string()])?;
+    }
     for (key, value) in &commit.writes {
         const PUT: &str =
             "INSERT INTO gate_records VALUES (?1, 1, ?2) ON CONFLICT DO UPDATE SET version = version + 1, value = ?2";

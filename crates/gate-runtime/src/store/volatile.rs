@@ -25,6 +25,9 @@ impl Backend for Volatile {
         if commit.expected.iter().any(|(key, expected)| version(&rows, key) != *expected) {
             return Ok(false);
         }
+        if let Some(prefix) = &commit.clear {
+            rows.retain(|key, _| !key.starts_with(prefix) || commit.writes.iter().any(|(written, _)| written == key));
+        }
         for (key, value) in &commit.writes {
             match value.clone().map(|value| Row { key: key.clone(), version: version(&rows, key) + 1, value }) {
                 Some(row) => rows.insert(key.clone(), row),
