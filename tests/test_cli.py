@@ -88,7 +88,7 @@ def test_replay_enforces_an_observing_policy_and_follows_conversations(policy):
         ('{"id": 1}', "missing field `steps`"),
         ('{"steps": [{"tool": "pay", "args": {"n": 1, "n": 900}}]}', "appears twice"),
         ('{"steps": [{"tool": "pay", "expect": "deny"}]}', "expected one of `allow`"),
-        ('{"steps": [{"tool": "pay", "args": ' + "[" * 10_000, "recursion limit"),
+        ('{"steps": [{"tool": "pay", "args": ' + "[" * 10_000 + "]" * 10_000 + "}]}", "128 levels"),
     ],
     ids=range(5),
 )

@@ -145,8 +145,14 @@ def test_a_tasks_result_is_checked_each_time_it_is_fetched(tmp_path, method, out
 
 def test_a_rewritten_query_is_what_the_server_gets(tmp_path):
     with Wire(tmp_path, tools={"act": {"sql": {"max_rows": 2}}}) as wire:
-        wire.call(query="SELECT a FROM t")
-        assert wire.received()[0]["arguments"] == {"query": "SELECT a FROM t LIMIT 2"}
+        wire.call(query="SELECT a FROM t", shard=10**30 + 1)
+        assert wire.received()[0]["arguments"] == {"query": "SELECT a FROM t LIMIT 2", "shard": 10**30 + 1}
+
+
+def test_a_schema_holds_for_numbers_beyond_63_bits(tmp_path):
+    with Wire(tmp_path, {"act": {"properties": {"id": {"type": "integer", "maximum": 2**64 - 1}}}}) as wire:
+        assert [wire.call(id=n).get("isError") for n in (2**64 - 1, 2**65, 10**400)] == [None, True, True]
+        assert [call["arguments"] for call in wire.received()] == [{"id": 2**64 - 1}]
 
 
 @pytest.mark.parametrize(("budget", "admitted"), [({}, 250), ({"max_steps": 3}, 3)])

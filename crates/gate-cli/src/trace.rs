@@ -5,6 +5,7 @@ use std::io::{self, BufRead, BufReader, Read};
 use std::path::Path;
 
 use gate_core::text::printable;
+use gate_core::value::Exact;
 use gate_core::{Call, Decision, Map, Policy, Value};
 use gate_runtime::RunOptions;
 use serde::{Deserialize, Deserializer};
@@ -24,7 +25,7 @@ pub struct Trace {
     pub conversation: Option<SmolStr>,
     #[serde(default, deserialize_with = "id")]
     pub tenant_id: Option<SmolStr>,
-    pub context: Option<Map>,
+    context: Option<Exact<Map>>,
     pub steps: Vec<Step>,
 }
 
@@ -35,7 +36,7 @@ impl Trace {
             request: self.request.clone(),
             conversation: self.conversation.clone(),
             tenant: Some(self.tenant_id.as_ref().unwrap_or(&policy.tenant_id).clone()),
-            context: self.context.clone().unwrap_or_default(),
+            context: self.context.as_ref().map(|context| context.0.clone()).unwrap_or_default(),
             ..RunOptions::default()
         }
     }
@@ -45,7 +46,7 @@ impl Trace {
 #[serde(expecting = "a step: an object with `tool`")]
 pub struct Step {
     pub tool: SmolStr,
-    args: Option<Value>,
+    args: Option<Exact<Value>>,
     /// `None` where none was recorded, which differs from a recorded null.
     #[serde(default, deserialize_with = "present")]
     pub result: Option<Value>,
@@ -58,7 +59,7 @@ impl Step {
     pub fn call(&self) -> Call {
         match &self.args {
             None => Call::new(&self.tool, Map::default()),
-            Some(args) => Call::from_value(&self.tool, args),
+            Some(Exact(args)) => Call::from_value(&self.tool, args),
         }
     }
 
@@ -68,7 +69,7 @@ impl Step {
 }
 
 fn id<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<SmolStr>, D::Error> {
-    match Value::deserialize(deserializer)? {
+    match Exact::deserialize(deserializer)?.0 {
         Value::Null => Ok(None),
         Value::Text(text) => Ok(Some(text)),
         Value::Number(number) => Ok(Some(number.to_string().into())),
@@ -77,7 +78,7 @@ fn id<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<SmolStr>, D::
 }
 
 fn present<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Value>, D::Error> {
-    Value::deserialize(deserializer).map(Some)
+    Exact::deserialize(deserializer).map(|Exact(value)| Some(value))
 }
 
 /// Reads one trace at a time, so that a file of any length takes little memory.

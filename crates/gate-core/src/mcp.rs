@@ -31,7 +31,7 @@ fn structured(envelope: &Value) -> Option<&Value> {
 
 fn from_text(envelope: &Value) -> Value {
     let text = texts(envelope).collect::<Vec<_>>().join("\n");
-    let parsed = text.trim_start().starts_with(['{', '[']).then(|| serde_json::from_str(&text).ok());
+    let parsed = text.trim_start().starts_with(['{', '[']).then(|| Value::from_json(&text).ok());
     parsed.flatten().unwrap_or_else(|| text.as_str().into())
 }
 

@@ -1,12 +1,12 @@
 #![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
 
-use gate_core::value::Digest;
+use gate_core::value::{Digest, Exact};
 use gate_core::{Map, Number, Value};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 fn json(text: &str) -> Value {
-    serde_json::from_str(text).unwrap()
+    Value::from_json(text).unwrap()
 }
 
 fn number(text: &str) -> Number {
@@ -45,12 +45,44 @@ fn a_long_value_is_digested_whole() {
     assert_eq!(Digest::of(&json(&format!(r#"["{text}", true]"#))).0, *blake3::hash(&encoded).as_bytes());
 }
 
+#[test]
+fn json_keeps_every_digit_that_no_float_has() {
+    let long = "[18446744073709551617,-1.000000000000000000001,20.0,20]";
+    assert_eq!(serde_json::to_string(&Exact(&json(long))).unwrap(), long);
+    assert_ne!(json("18446744073709551617"), json("18446744073709551616"));
+    assert_eq!(json("19.989999999999998"), json("19.99"));
+}
+
+#[test]
+fn bad_json_is_refused_with_its_cause() {
+    let (deep, long) = ("[".repeat(100_000), "1".repeat(5_000));
+    let cases = [
+        (r#"{"a": 1, "\u0061": 2}"#, "appears twice"),
+        ("1e999", "out of range"),
+        (&long, "out of range"),
+        (&deep, "128 levels"),
+        ("NaN", "expected value"),
+        ("[1,]", "trailing comma"),
+        ("{} {}", "trailing characters at line 1"),
+    ];
+    for (text, cause) in cases {
+        let error = Value::from_json(text).unwrap_err().to_string();
+        assert!(error.contains(cause), "{error}");
+    }
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 2000, ..ProptestConfig::default() })]
 
     #[test]
     fn digests_are_equal_exactly_when_values_are(a in values(), b in values()) {
         prop_assert_eq!(Digest::of(&a) == Digest::of(&b), a == b);
+    }
+
+    #[test]
+    fn json_gives_back_what_was_written(value in values(), float in prop::num::f64::NORMAL) {
+        let value = Value::List([value, float.into()].into());
+        prop_assert_eq!(json(&serde_json::to_string(&Exact(&value)).unwrap()), value);
     }
 
     #[test]

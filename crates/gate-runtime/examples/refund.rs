@@ -2,7 +2,7 @@
 
 use std::error::Error;
 
-use gate_runtime::{Call, Map, Monitor, Permit, Run, RunOptions, Source, Value};
+use gate_runtime::{Call, Monitor, Permit, Run, RunOptions, Source, Value};
 
 const POLICY: &str = "
 agent_profile: {agent_id: support, allowed_tools: [issue_refund]}
@@ -17,8 +17,8 @@ fn issue_refund(permit: &Permit) -> Value {
 }
 
 /// What the model gets: the result, or a refusal.
-fn guarded_refund(run: &Run, args: Map) -> Result<Value, String> {
-    let decided = run.decide(&Call::new("issue_refund", args));
+fn guarded_refund(run: &Run, args: &Value) -> Result<Value, String> {
+    let decided = run.decide(&Call::from_value("issue_refund", args));
     let permit = decided.permit.ok_or_else(|| decided.verdict.message("issue_refund"))?;
     let result = issue_refund(&permit);
     let verdict = run.deliver(permit, &result);
@@ -28,11 +28,8 @@ fn guarded_refund(run: &Run, args: Map) -> Result<Value, String> {
 fn main() -> Result<(), Box<dyn Error>> {
     let monitor = Monitor::open(gate_runtime::compile(&Source::parse("policy", POLICY)?)?.into())?;
     let run = monitor.run(RunOptions { request: Some("Refund my order".into()), ..RunOptions::default() })?;
-    println!("{:?}", guarded_refund(&run, serde_json::from_str(r#"{"amount": 20}"#)?)?);
-    println!(
-        "{}",
-        guarded_refund(&run, serde_json::from_str(r#"{"amount": 900}"#)?).err().ok_or("it was not refused")?
-    );
+    println!("{:?}", guarded_refund(&run, &Value::from_json(r#"{"amount": 20}"#)?)?);
+    println!("{}", guarded_refund(&run, &Value::from_json(r#"{"amount": 900}"#)?).err().ok_or("it was not refused")?);
     Ok(())
 }
 

@@ -4,9 +4,9 @@ use std::fs::{File, OpenOptions};
 use std::io::{self, Write};
 use std::path::Path;
 
-use gate_core::{Call, CallId, Outcome, RunInfo};
+use gate_core::value::Exact;
+use gate_core::{Call, CallId, Map, Outcome, RunInfo, Value};
 use parking_lot::Mutex;
-use serde_json::{Value, json};
 
 pub struct Recorder(Mutex<File>);
 
@@ -23,7 +23,7 @@ impl Recorder {
 /// One run's calls, in the order of their decisions.
 pub(crate) struct Recording {
     recorder: std::sync::Arc<Recorder>,
-    steps: Mutex<Vec<(CallId, Value)>>,
+    steps: Mutex<Vec<(CallId, Map)>>,
 }
 
 impl Recording {
@@ -32,30 +32,40 @@ impl Recording {
     }
 
     pub fn decided(&self, id: CallId, call: &Call) {
-        self.steps.lock().push((id, json!({"tool": call.tool(), "args": call.args()})));
+        let step = object([("tool", Value::Text(call.tool().clone())), ("args", Value::Map(call.args().clone()))]);
+        self.steps.lock().push((id, step));
     }
 
     pub fn ended(&self, id: CallId, outcome: Outcome) {
         let (key, value) = match outcome {
-            Outcome::Succeeded(result) => ("result", json!(result)),
-            Outcome::Failed => ("error", json!(true)),
-            Outcome::Withheld => ("error", json!("withheld")),
+            Outcome::Succeeded(result) => ("result", result.clone()),
+            Outcome::Failed => ("error", Value::Bool(true)),
+            Outcome::Withheld => ("error", "withheld".into()),
         };
-        let mut steps = self.steps.lock();
-        if let Some((_, Value::Object(step))) = steps.iter_mut().rfind(|(step, _)| *step == id) {
-            step.insert(key.into(), value);
+        if let Some((_, step)) = self.steps.lock().iter_mut().rfind(|(step, _)| *step == id) {
+            *step = step.with(key, value);
         }
     }
 
     /// A run with no calls is kept only for what its user said in a conversation.
     pub fn write(&self, run: &RunInfo) -> io::Result<()> {
-        let steps: Vec<_> = self.steps.lock().drain(..).map(|(_, step)| step).collect();
+        let steps: Vec<_> = self.steps.lock().drain(..).map(|(_, step)| Value::Map(step)).collect();
         if steps.is_empty() && (run.request.is_none() || run.conversation.is_none()) {
             return Ok(());
         }
-        let RunInfo { id, tenant, conversation, request, context } = run;
-        let id = format!("{id:016x}");
-        let line = json!({"id": id, "request": request, "tenant_id": tenant, "conversation": conversation, "context": context, "steps": steps});
-        self.recorder.0.lock().write_all(format!("{line}\n").as_bytes())
+        let trace = object([
+            ("id", Value::Text(format!("{:016x}", run.id).into())),
+            ("request", run.request.clone().map_or(Value::Null, Value::Text)),
+            ("tenant_id", Value::Text(run.tenant.clone())),
+            ("conversation", run.conversation.clone().map_or(Value::Null, Value::Text)),
+            ("context", Value::Map(run.context.clone())),
+            ("steps", Value::List(steps.into())),
+        ]);
+        let line = serde_json::to_string(&Exact(&trace))? + "\n";
+        self.recorder.0.lock().write_all(line.as_bytes())
     }
+}
+
+fn object<const N: usize>(fields: [(&str, Value); N]) -> Map {
+    Map::new(fields.map(|(key, value)| (key.into(), value))).unwrap_or_default()
 }

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use gate_core::value::Exact;
 use gate_core::{Map, Value};
 use serde_json::json;
 
@@ -90,8 +91,8 @@ impl Host {
         Some(match (self, answer) {
             (_, Answer::Nothing) => return None,
             (_, Answer::Notice(notice)) => specific(&[("additionalContext", Some(json!(notice)))]),
-            (Self::Gemini, Answer::Rewrite(args)) => specific(&[("tool_input", Some(json!(args)))]),
-            (_, Answer::Rewrite(args)) => specific(&[("updatedInput", Some(json!(args)))]),
+            (Self::Gemini, Answer::Rewrite(args)) => specific(&[("tool_input", Some(json!(Exact(&args))))]),
+            (_, Answer::Rewrite(args)) => specific(&[("updatedInput", Some(json!(Exact(&args))))]),
             (Self::ClaudeCode, Answer::Ask(reason, args)) => permission("ask", reason, args),
             (Self::Gemini, Answer::Deny(reason) | Answer::Ask(reason, _) | Answer::Withhold(reason)) => {
                 json!({"decision": "deny", "reason": reason})

@@ -35,8 +35,7 @@ impl Payload {
         if text.len() as u64 == MAX_BYTES {
             return Err(unreadable(&format!("it is over {} MiB", MAX_BYTES >> 20)));
         }
-        let fields: Value =
-            serde_json::from_str(text.trim_start_matches('\u{feff}')).map_err(|error| unreadable(&error))?;
+        let fields = Value::from_json(text.trim_start_matches('\u{feff}')).map_err(|error| unreadable(&error))?;
         let text = |name| {
             fields
                 .get(name)

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use gate_core::text::{list, printable, quote};
+use gate_core::value::Exact;
 use gate_core::{Call, Code, Map, StateError, Value};
 use jsonschema::Validator;
 use parking_lot::RwLock;
@@ -91,12 +92,16 @@ pub fn vet(tool: Option<&Tool>, call: Call) -> Call {
 impl Tool {
     /// Nothing is converted, since a server that turned `"5"` into 5 would run what no rule had seen.
     fn fault(&self, args: &Map) -> Option<String> {
-        let compile = || jsonschema::validator_for(&serde_json::json!(self.schema)).map_err(|error| error.to_string());
+        let compile = || jsonschema::validator_for(&rounded(Exact(&self.schema))?).map_err(|error| error.to_string());
         let validator = match self.validator.get_or_init(compile) {
             Ok(validator) => validator,
             Err(cause) => return Some(format!("the tool's own schema is not valid: {}", quote(cause))),
         };
-        if let Err(error) = validator.validate(&serde_json::json!(args)) {
+        let instance = match rounded(Exact(args)) {
+            Ok(instance) => instance,
+            Err(cause) => return Some(format!("the arguments cannot be checked against the tool's schema: {cause}")),
+        };
+        if let Err(error) = validator.validate(&instance) {
             return Some(format!(
                 "args{} does not fit the tool's schema: {}",
                 error.instance_path().as_str().replace('/', "."),
@@ -117,4 +122,9 @@ impl Tool {
             list(known.in_written_order().map(|(name, _)| name))
         ))
     }
+}
+
+/// The validator takes a number beyond 64 bits as a float, and so none beyond a float's range.
+fn rounded(value: impl serde::Serialize) -> Result<serde_json::Value, String> {
+    serde_json::to_value(value).map_err(|error| error.to_string())
 }

@@ -3,6 +3,7 @@
 use std::io::{self, BufRead, Read};
 
 use gate_core::Value;
+use gate_core::value::Exact;
 use indexmap::IndexMap;
 use serde_json::json;
 use serde_json::value::RawValue;
@@ -60,8 +61,7 @@ impl Message {
         }
         let mut text =
             String::from_utf8(bytes).map_err(|error| Malformed::new(b"", PARSE_ERROR, error.utf8_error()))?;
-        let value: Value =
-            serde_json::from_str(&text).map_err(|error| Malformed::new(text.as_bytes(), PARSE_ERROR, error))?;
+        let value = Value::from_json(&text).map_err(|error| Malformed::new(text.as_bytes(), PARSE_ERROR, error))?;
         check_shape(&value).map_err(|cause| Malformed::new(text.as_bytes(), INVALID_REQUEST, cause))?;
         // In valid JSON these are only spacing, but a reader of lines would split the message at them.
         text.truncate(text.trim_end().len());
@@ -161,7 +161,7 @@ pub fn read_line(reader: &mut impl BufRead) -> io::Result<Option<Vec<u8>>> {
 }
 
 pub fn to_json(value: &Value) -> String {
-    serde_json::to_string(value).unwrap_or_default()
+    serde_json::to_string(&Exact(value)).unwrap_or_default()
 }
 
 pub fn from_json(json: Option<&str>) -> serde_json::Value {

@@ -222,7 +222,7 @@ impl Relay {
 
     fn dispatch(&self, mut message: Message, running: Running) -> Step {
         if running.call.digest().to_string() != running.proposed {
-            message = message.with(&["params", "arguments"], Some(&json!(running.call.args()).to_string()));
+            message = message.with(&["params", "arguments"], Some(&to_json(&Value::Map(running.call.args().clone()))));
         }
         self.forward(message, Expected::Result(running.into()))
     }

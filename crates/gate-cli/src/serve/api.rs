@@ -9,7 +9,7 @@ use axum::extract::{DefaultBodyLimit, FromRequest, Path, Query, State};
 use axum::http::StatusCode;
 use axum::routing::{delete, get, post};
 use axum::{Json, Router};
-use gate_core::value::{Digest, MAX_RESULT_BYTES};
+use gate_core::value::{Digest, Exact, MAX_RESULT_BYTES};
 use gate_core::{Call, Code, Map, Value, Verdict};
 use gate_runtime::approvals::{Answer, Request, Status};
 use gate_runtime::tokens::Role;
@@ -60,7 +60,7 @@ pub struct NewRun {
     tenant_id: Option<String>,
     /// Values that the host vouches for, such as the signed-in user.
     #[schemars(with = "Option<Object>")]
-    context: Option<Map>,
+    context: Option<Exact<Map>>,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -76,7 +76,7 @@ pub struct NewCall {
     tool: String,
     #[serde(default)]
     #[schemars(with = "Option<Object>")]
-    args: Option<Box<RawValue>>,
+    args: Option<Exact<Map>>,
 }
 
 /// How an admitted call ended. Sending it again gives the same answer; another result is refused.
@@ -85,7 +85,7 @@ pub struct NewCall {
 pub struct Outcome {
     #[serde(default)]
     #[schemars(with = "serde_json::Value")]
-    result: Value,
+    result: Exact<Value>,
     /// The tool raised an error.
     #[serde(default)]
     failed: bool,
@@ -181,8 +181,13 @@ async fn open_run(State(server): Shared, caller: Caller, Body(new, _): Body<NewR
     // Any replica must find the run, so one that names no conversation gets its own.
     let own = || format!("run/{:016x}/{run_id}", Digest::of(&agent.name.as_str().into()).fingerprint());
     let (conversation, request) = (Some(new.conversation.unwrap_or_else(own).into()), new.request.map(Into::into));
-    let options =
-        RunOptions { request, conversation, tenant, context: new.context.unwrap_or_default(), ..RunOptions::default() };
+    let options = RunOptions {
+        request,
+        conversation,
+        tenant,
+        context: new.context.unwrap_or_default().0,
+        ..RunOptions::default()
+    };
     let run = block_in_place(|| engine.monitor.keep_run(&run_name(&agent.name, &run_id), options.clone()))?;
     let (info, tenant) = (run.info(), options.tenant.as_ref().unwrap_or(&policy.tenant_id));
     if (&info.request, &info.conversation, &info.tenant, &info.context)
@@ -209,14 +214,9 @@ async fn decide(
     let engine = server.engine();
     let is_slow = size > LARGE_BYTES || engine.monitor.may_block(&new.tool);
     let run = own_run(&engine, caller, &run_id, is_slow)?;
-    let (ticket, written) = (
-        ticket(&run, &new.call_id.0),
-        new.args.map_or_else(|| RawValue::from_string("{}".into()), Ok).map_err(invalid)?,
-    );
-    let call = Call::new(&new.tool, serde_json::from_str(written.get()).map_err(invalid)?);
+    let (ticket, call) = (ticket(&run, &new.call_id.0), Call::new(&new.tool, new.args.unwrap_or_default().0));
     let inspected = if is_slow { block_in_place(|| run.inspect(&call)) } else { run.inspect(&call) };
-    // As they were written, since reading them could round a very large number.
-    let args = inspected.rewritten().map_or(Ok(written), |call| to_raw_value(call.args())).map_err(invalid)?;
+    let args = inspected.call().args().clone();
     let work = move || {
         run.decide_with(
             &inspected,
@@ -226,7 +226,7 @@ async fn decide(
     };
     let verdict = engine.commit(is_slow, work).await?;
     server.metrics.count_decision(&verdict);
-    let tool_args = verdict.is_allowed().then_some(args);
+    let tool_args = verdict.is_allowed().then(|| to_raw_value(&Exact(&args))).transpose().map_err(invalid)?;
     Ok(Json(Decision { tool_args, ..Decision::new(verdict, call.tool())? }))
 }
 
@@ -238,11 +238,11 @@ async fn report(
 ) -> Reply<Decision> {
     let engine = server.engine();
     let run = own_run(&engine, caller, &run_id, size > LARGE_BYTES)?;
-    if outcome.failed && outcome.result != Value::Null {
+    if outcome.failed && outcome.result.0 != Value::Null {
         return Err(invalid("a call that failed has no `result`"));
     }
     let work = move || {
-        let returned = if outcome.failed { Returned::Error } else { Returned::Value(&outcome.result) };
+        let returned = if outcome.failed { Returned::Error } else { Returned::Value(&outcome.result.0) };
         run.redeem(Keep::Repeatable(&ticket(&run, &call_id)), returned, "")
     };
     let (tool, verdict) =

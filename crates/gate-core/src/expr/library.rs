@@ -93,7 +93,7 @@ fn native(name: &str, operands: usize) -> Option<Native> {
         ("size", 1) => |value, _| size(value).map(Value::from),
         ("sum", 1) => |value, _| sum(value).map(Value::Number),
         ("type", 1) => |value, _| type_name(value).map(Value::from),
-        ("json", 1) => |text, _| serde_json::from_str(text.as_str()?).ok(),
+        ("json", 1) => |text, _| Value::from_json(text.as_str()?).ok(),
         ("double", 1) => |value, _| match value {
             Value::Number(_) => Some(value.clone()),
             _ => value.as_str()?.parse().ok().map(Value::Number),

@@ -19,10 +19,14 @@ impl<'de> Deserialize<'de> for Value {
 
 impl<'de> Deserialize<'de> for Map {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        match Value::deserialize(deserializer)? {
-            Value::Map(map) => Ok(map),
-            other => Err(de::Error::invalid_type(Unexpected::Other(other.kind()), &"a map")),
-        }
+        Value::deserialize(deserializer).and_then(map)
+    }
+}
+
+pub(super) fn map<E: de::Error>(value: Value) -> Result<Map, E> {
+    match value {
+        Value::Map(map) => Ok(map),
+        other => Err(E::invalid_type(Unexpected::Other(other.kind()), &"a map")),
     }
 }
 

@@ -1,6 +1,7 @@
 //! The one immutable type for arguments, results and context. Clones share their contents.
 
 mod digest;
+mod exact;
 mod json;
 mod number;
 mod stored;
@@ -9,6 +10,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 
 pub use digest::Digest;
+pub use exact::{BadJson, Exact};
 pub use number::{Number, Repr};
 use smol_str::SmolStr;
 

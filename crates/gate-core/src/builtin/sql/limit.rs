@@ -53,7 +53,7 @@ fn may_hold(rows: u64, result: &Value) -> bool {
                 || matches!(&**items, [only @ (Value::Text(_) | Value::Map(_))] if may_hold(rows, only))
         }
         Value::Map(map) => map.iter().any(|(_, value)| may_hold(rows, value)),
-        Value::Text(text) => match serde_json::from_str(text) {
+        Value::Text(text) => match Value::from_json(text) {
             Ok(parsed @ (Value::List(_) | Value::Map(_))) => may_hold(rows, &parsed),
             _ => text.len() as u64 >= rows,
         },

@@ -44,7 +44,7 @@ fn block_text(value: &Value) -> Option<&Value> {
 
 fn parsed(text: &str) -> Option<Value> {
     let options = || serde_saphyr::options! { strict_booleans: true };
-    let value = serde_json::from_str(text).ok().or_else(|| serde_saphyr::from_str_with_options(text, options()).ok());
+    let value = Value::from_json(text).ok().or_else(|| serde_saphyr::from_str_with_options(text, options()).ok());
     value.filter(|value| matches!(value, Value::List(_) | Value::Map(_)))
 }
 
