@@ -3,10 +3,10 @@ import time
 from decimal import Decimal
 
 import pytest
-from helpers import attempt, config, gate, monitor, recorder, refusal, step
+from helpers import attempt, config, gate, monitor, policy_file, recorder, refusal, step
 from stores import output, process, verifies
 
-from gate import GateMonitor, HumanApprovalQueue, PolicyError, ToolCall
+from gate import GateConfig, GateMonitor, HumanApprovalQueue, PolicyError, ToolCall
 
 DAILY = {"tools": ["pay"], "sum": "args.amount", "limit": 100, "window": "24h"}
 
@@ -29,6 +29,11 @@ def test_splitting_does_not_beat_a_limit_and_a_refusal_says_what_is_left():
 
 def test_money_adds_exactly():
     assert passing(guarded(limit=0.3), 0.1, Decimal("0.1"), 0.1, 0.01) == [True, True, True, False]
+
+
+def test_a_limit_in_a_file_is_exact_beyond_64_bits(tmp_path):
+    policy = policy_file(tmp_path, barriers={"daily": DAILY | {"limit": 10**20 + 1}})
+    assert passing(GateMonitor(GateConfig.from_file(policy)), 10**20, 1, 1) == [True, True, False]
 
 
 @pytest.mark.parametrize(

@@ -68,6 +68,14 @@ impl<'de> Visitor<'de> for AnyValue {
         Ok(Value::Number(value.into()))
     }
 
+    fn visit_i128<E: de::Error>(self, value: i128) -> Result<Value, E> {
+        value.to_string().parse().map(Value::Number).map_err(E::custom)
+    }
+
+    fn visit_u128<E: de::Error>(self, value: u128) -> Result<Value, E> {
+        value.to_string().parse().map(Value::Number).map_err(E::custom)
+    }
+
     fn visit_f64<E>(self, value: f64) -> Result<Value, E> {
         Ok(value.into())
     }
