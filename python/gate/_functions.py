@@ -53,7 +53,7 @@ def guard(
             refuse_outside_run(owner(), name)
             return entered(None)
         if scope.clears(name, guarded) or scope.clears(name, tool):
-            return entered(scope.inside(name, layers, deeper=0))
+            return entered(scope.past(name, layers))
         action, restore = propose(args, kwargs)
         return kind(scope, action, layers), restore
 

@@ -58,14 +58,12 @@ silences: list[Callable[[], Silence]] = []
 class GuardedCall:
     """One call, from its decision to its result. An adapter overrides how refusals and results look."""
 
-    __slots__ = ("_silences", "_token", "action", "layers", "scope")
+    __slots__ = ("_cleared", "_silences", "_token", "action", "scope")
 
     def __init__(self, scope: Scope, action: ToolCall, layers: tuple[object, ...]) -> None:
-        self.scope = scope
-        self.action = action
-        self.layers = layers
-        quiet = silences and scope.monitor._may_withhold(action.tool_name)
-        self._silences = [make() for make in silences] if quiet else ()
+        self.scope, self.action, name = scope, action, action.tool_name
+        self._cleared = (name, *map(id, layers))
+        self._silences = [make() for make in silences] if silences and scope.monitor._may_withhold(name) else ()
 
     def run(self, body: Callable[..., Any], restore: Callable[[Any], Arguments]) -> Any:
         """`restore` turns the checked arguments into the body's."""
@@ -95,32 +93,39 @@ class GuardedCall:
             with self:
                 result = self._dispatch(body, restore(verdict.tool_args))
             if isinstance(result, CoroutineType):
-                return self._finish(lambda running: running, result)
+                return self._arun(body, restore, None, result)
             if verdict := self._check(result):
                 return self.with_notice(result, verdict.notice) if verdict.notice else result
             # Error reporters print the locals of every frame.
             del result
         return self._refuse(verdict)
 
-    async def _arun(self, body: Callable[..., Any], restore: Callable[[Any], Arguments], step: Step | None) -> Any:
-        verdict = await asyncio.to_thread(self._decide) if self.may_block() else self._decide()
-        if verdict._held:
-            verdict = await (step.apause(verdict) if step else await_(self.scope.monitor, verdict))
-        if not verdict:
-            return self._refuse(verdict)
-        return await self._finish(self._dispatch, body, restore(verdict.tool_args))
+    async def _arun(
+        self,
+        body: Callable[..., Any],
+        restore: Callable[[Any], Arguments],
+        step: Step | None,
+        started: Awaitable[Any] | None = None,
+    ) -> Any:
+        """`started` is what a sync body gave in place of its result."""
+        may_block = self.may_block()
+        if started is None:
+            verdict = await asyncio.to_thread(self._decide) if may_block else self._decide()
+            if verdict._held:
+                verdict = await (step.apause(verdict) if step else await_(self.scope.monitor, verdict))
+            if not verdict:
+                return self._refuse(verdict)
+            arguments = restore(verdict.tool_args)
+        with self:
+            result = await (started or self._dispatch(body, arguments))
+        if verdict := await asyncio.to_thread(self._check, result) if may_block else self._check(result):
+            return self.with_notice(result, verdict.notice) if verdict.notice else result
+        del result, started
+        return self._refuse(verdict)
 
     def may_block(self) -> bool:
         """Whether a check can wait on the network, and so must stay off the event loop."""
         return self.scope.monitor._may_block(self.action.tool_name)
-
-    async def _finish(self, start: Callable[..., Awaitable[Any]], *inputs: object) -> Any:
-        with self:
-            result = await start(*inputs)
-        if verdict := await asyncio.to_thread(self._check, result) if self.may_block() else self._check(result):
-            return self.with_notice(result, verdict.notice) if verdict.notice else result
-        del result
-        return self._refuse(verdict)
 
     def _dispatch(self, body: Callable[..., Any], arguments: Arguments) -> Any:
         args, kwargs = arguments
@@ -171,7 +176,10 @@ class GuardedCall:
         raise blocked(verdict)
 
     def __enter__(self) -> None:
-        self._token = current.set(self.scope.inside(self.action.tool_name, self.layers))
+        outer = self.scope
+        self._token = current.set(
+            Scope(outer.monitor, outer.state, outer.depth + 1, outer.in_agent, self._cleared, self)
+        )
         for silence in self._silences:
             silence.__enter__()
 

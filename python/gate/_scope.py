@@ -8,13 +8,13 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from contextvars import Token
 
-    from gate._guard import Pauses
+    from gate._guard import GuardedCall, Pauses
     from gate._monitor import GateMonitor
     from gate._native import AgentState
 
 
 class Scope:
-    __slots__ = ("cleared", "depth", "in_agent", "monitor", "pauses", "siblings", "state")
+    __slots__ = ("call", "cleared", "depth", "in_agent", "monitor", "pauses", "siblings", "state")
 
     def __init__(
         self,
@@ -23,6 +23,7 @@ class Scope:
         depth: int = 0,
         in_agent: bool = False,
         cleared: tuple[object, ...] = (),
+        call: GuardedCall | None = None,
     ) -> None:
         self.monitor = monitor
         self.state = state
@@ -32,6 +33,8 @@ class Scope:
         """Whether a wrapped agent is further up the stack."""
         self.cleared = cleared
         """The call that was just admitted: its name, then the ids of inner layers that must not decide it again."""
+        self.call = call
+        """The call whose body is running."""
         self.pauses: Pauses | None = None
         """Where the framework can pause for an approval, in place of waiting."""
         self.siblings: dict[str | None, AgentState] | None = None
@@ -40,8 +43,9 @@ class Scope:
     def clears(self, name: str, layer: object) -> bool:
         return layer is not None and id(layer) in self.cleared and self.cleared[0] == name
 
-    def inside(self, name: str, layers: tuple[object, ...], deeper: int = 1) -> Scope:
-        return Scope(self.monitor, self.state, self.depth + deeper, self.in_agent, (name, *map(id, layers)))
+    def past(self, name: str, layers: tuple[object, ...]) -> Scope:
+        """The same call, one layer further in."""
+        return Scope(self.monitor, self.state, self.depth, self.in_agent, (name, *map(id, layers)), self.call)
 
 
 current: ContextVar[Scope | None] = ContextVar("gate_scope", default=None)

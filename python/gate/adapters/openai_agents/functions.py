@@ -9,8 +9,7 @@ import copy
 import inspect
 import json
 import time
-from collections.abc import Callable
-from contextvars import ContextVar
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 from agents import FunctionTool
@@ -28,7 +27,6 @@ from gate.adapters._tokens import count_total
 from gate.adapters._wrapped import owner
 
 _Outcome = sdk._FunctionToolInvocationResult
-_running: ContextVar["FunctionCall | None"] = ContextVar("gate_function_call", default=None)
 
 
 def install() -> None:
@@ -38,15 +36,19 @@ def install() -> None:
         tool_execution._FunctionToolBatchExecutor._maybe_execute_tool_approval,
     )
 
-    async def guarded_dispatch(*, function_tool: FunctionTool, context: Any, arguments: str, **options: Any) -> Any:
+    def guarded_dispatch(
+        *, function_tool: FunctionTool, context: Any, arguments: str, **options: Any
+    ) -> Awaitable[Any]:
         def body(arguments: str) -> Any:
             return dispatch(function_tool=function_tool, context=context, arguments=arguments, **options)
 
-        return await _guard(function_tool, context, arguments, body, is_dispatched=True)
+        return _guard(function_tool, context, arguments, body, is_dispatched=True)
 
     async def guarded_invoke(invoker: Any, context: Any, arguments: str) -> Any:
-        tool, running = invoker._function_tool, _running.get()
-        if running is not None and running.is_starting(tool):
+        tool = invoker._function_tool
+        if (running := _running(tool)) and not running.has_started:
+            # This is the SDK's own step from its dispatcher into the tool.
+            running.has_started = True
             return await invoke(invoker, context, arguments)
 
         async def body(arguments: str) -> Any:
@@ -55,14 +57,23 @@ def install() -> None:
         return (await _guard(tool, context, arguments, body, is_dispatched=False)).output
 
     async def noting_failure(*, function_tool: FunctionTool, **details: Any) -> Any:
-        if (running := _running.get()) is not None and running.tool is function_tool:
+        if running := _running(function_tool):
             running.has_failed = True
         return await explain(function_tool=function_tool, **details)
 
-    async def pausing_approval(executor: Any, *, func_tool: FunctionTool, **call: Any) -> Any:
+    def guarded_approval(executor: Any, **call: Any) -> Any:
+        scope = current.get()
+        return (
+            pausing_approval(scope, scope.pauses, executor, **call)
+            if scope and isinstance(scope.pauses, Deferrals)
+            else approve(executor, **call)
+        )
+
+    async def pausing_approval(
+        scope: Scope, pauses: Deferrals, executor: Any, *, func_tool: FunctionTool, **call: Any
+    ) -> Any:
         """The SDK can set a call aside only before it starts, so a run that may pause decides here."""
-        outcome, scope = await approve(executor, func_tool=func_tool, **call), current.get()
-        if outcome is not None or scope is None or not isinstance(scope.pauses, Deferrals):
+        if (outcome := await approve(executor, func_tool=func_tool, **call)) is not None:
             return outcome
         context = call["tool_context"]
         try:
@@ -77,53 +88,54 @@ def install() -> None:
             asking.needs_approval = True
             call["approval_evaluation"] = None
             if outcome := await approve(executor, func_tool=asking, **call):
-                scope.pauses.held[decided.slot] = verdict.request_id
+                pauses.held[decided.slot] = verdict.request_id
         return outcome
 
     for module in (sdk, tool_execution):
         vars(module)["_invoke_function_tool_with_metadata"] = guarded_dispatch
     vars(sdk)["maybe_invoke_function_tool_failure_error_function"] = noting_failure
     type.__setattr__(sdk._FailureHandlingFunctionToolInvoker, "__call__", guarded_invoke)
-    type.__setattr__(tool_execution._FunctionToolBatchExecutor, "_maybe_execute_tool_approval", pausing_approval)
+    type.__setattr__(tool_execution._FunctionToolBatchExecutor, "_maybe_execute_tool_approval", guarded_approval)
 
 
-async def _guard(
-    tool: FunctionTool, context: Any, arguments: str, body: Callable[[str], Any], is_dispatched: bool
-) -> Any:
+def _running(tool: FunctionTool) -> "FunctionCall | None":
+    call = scope.call if (scope := current.get()) else None
+    return call if type(call) is FunctionCall and call.tool is tool else None
+
+
+def _guard(
+    tool: FunctionTool, context: Any, arguments: str, body: Callable[[str], Awaitable[Any]], is_dispatched: bool
+) -> Awaitable[Any]:
     if (scope := current.get()) is None:
         refuse_outside_run(owner(tool), tool.name)
-        return await body(arguments)
+        return body(arguments)
     try:
         call = vars(context).pop("_gate_call", None) or FunctionCall(scope, tool, context, arguments, is_dispatched)
     except Exception as error:
-        # Arguments that do not validate are the model's slip, and no call. Dispatch could validate them differently.
-        message = await sdk.maybe_invoke_function_tool_failure_error_function(
-            function_tool=tool, context=context, error=error
-        )
-        if message is None:
-            raise
-        return _Outcome(message, is_sdk_generated_error=True)
+        return _explain(tool, context, error)
+    return call.arun(body, call.restore)
 
-    async def running(arguments: str) -> Any:
-        token, started = _running.set(call), time.monotonic()
-        try:
-            return await body(arguments)
-        finally:
-            _running.reset(token)
-            call.has_failed |= tool.timeout_seconds is not None and time.monotonic() - started >= tool.timeout_seconds
 
-    return await call.arun(running, call.restore)
+async def _explain(tool: FunctionTool, context: Any, error: Exception) -> Any:
+    """Arguments that do not validate are the model's slip, and no call. Dispatch could validate them differently."""
+    message = await sdk.maybe_invoke_function_tool_failure_error_function(
+        function_tool=tool, context=context, error=error
+    )
+    if message is None:
+        raise error
+    return _Outcome(message, is_sdk_generated_error=True)
 
 
 class FunctionCall(GuardedCall):
     __slots__ = (
         "_arguments",
         "_context",
-        "_has_started",
         "_is_dispatched",
         "_prepared",
         "_rebind",
+        "_start",
         "has_failed",
+        "has_started",
         "tool",
         "verdict",
     )
@@ -131,7 +143,7 @@ class FunctionCall(GuardedCall):
     def __init__(self, scope: Scope, tool: FunctionTool, context: Any, arguments: str, is_dispatched: bool) -> None:
         self.tool, self._context, self._arguments, self._is_dispatched = tool, context, arguments, is_dispatched
         count_total(getattr(context, "usage", None))
-        self.has_failed, self._has_started = False, not is_dispatched
+        self.has_failed, self.has_started = False, not is_dispatched
         self.verdict: ValidationResult | None = None
         """Set where the call was decided ahead of its dispatch."""
         name, self._prepared = tool.qualified_name, None
@@ -149,12 +161,8 @@ class FunctionCall(GuardedCall):
         refused = coerced_boolean(name, action.tool_args, arguments) if could_coerce else None
         super().__init__(scope, refused or action, (function,))
 
-    def is_starting(self, tool: FunctionTool) -> bool:
-        """True once, for the SDK's own step from its dispatcher into the tool."""
-        is_starting, self._has_started = tool is self.tool and not self._has_started, True
-        return is_starting
-
     def restore(self, checked: Any) -> Arguments:
+        self._start = time.monotonic()
         if self._prepared is None:
             # Written anew, so that no other parser can read a repeated key its own way.
             return (self._arguments if checked is None else json.dumps(checked),), {}
@@ -167,7 +175,9 @@ class FunctionCall(GuardedCall):
         return super()._decide() if self.verdict is None else self.verdict
 
     def settle(self, result: Any) -> ValidationResult:
-        if self.has_failed or result.is_sdk_generated_error:
+        timeout = self.tool.timeout_seconds
+        has_timed_out = timeout is not None and time.monotonic() - self._start >= timeout
+        if self.has_failed or has_timed_out or result.is_sdk_generated_error:
             self.scope.monitor.report_failure(self.action, self.scope.state)
         return super().settle(result.output)
 

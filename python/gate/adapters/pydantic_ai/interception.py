@@ -4,8 +4,7 @@ A capability would miss agents inside tools, and can be overridden. So the guard
 call to its toolsets, after every hook. A second, next to the function, catches output functions and direct calls.
 """
 
-from collections.abc import Iterable
-from contextvars import ContextVar
+from collections.abc import Awaitable, Iterable
 from dataclasses import replace
 from typing import Any, NoReturn
 
@@ -16,7 +15,7 @@ from pydantic_ai.models import Model
 from pydantic_ai.native_tools import AbstractNativeTool
 from pydantic_ai.tool_manager import ToolManager, ValidatedToolCall
 
-from gate._guard import MARK, GuardedCall, refuse_outside_run
+from gate._guard import MARK, Arguments, GuardedCall, refuse_outside_run
 from gate._native import ToolCall, ValidationResult
 from gate._scope import Scope, current
 from gate.adapters._arguments import validated_call
@@ -25,45 +24,32 @@ from gate.adapters._wrapped import offer_hosted, owner
 
 # The provider only asks for these; a local tool does the work.
 _CLIENT_SIDE = frozenset({"computer", "memory", "tool_search"})
-# The admitted call whose toolsets are running, until a function takes it.
-_dispatch: ContextVar[list["_ModelCall"]] = ContextVar("gate_dispatch")
 
 
 def install() -> None:
     execute, call_function, prepare_request = ToolManager._raw_execute, FunctionSchema.call, Model.prepare_request
 
-    async def guarded_execute(manager: ToolManager[Any], validated: ValidatedToolCall[Any], **options: Any) -> Any:
+    def guarded_execute(manager: ToolManager[Any], validated: ValidatedToolCall[Any], **options: Any) -> Awaitable[Any]:
         if (scope := current.get()) is None:
-            return await execute(manager, validated, **options)
+            return execute(manager, validated, **options)
         count_total(validated.ctx.usage)
-        call = _ModelCall(scope, manager, validated, options.get("wrap_validation_errors", True))
+        call = _ModelCall(scope, manager, validated, options)
+        return call.arun(execute, call.restore)
 
-        async def body(args: dict[str, Any]) -> Any:
-            # `replace` is slow, and only a rewrite makes the checked copy differ.
-            checked = validated if args == validated.validated_args else replace(validated, validated_args=args)
-            call.dispatched, checked.validated_args = dict(args), args
-            token = _dispatch.set([call])
-            try:
-                return await execute(manager, checked, **options)
-            finally:
-                _dispatch.reset(token)
-
-        return await call.arun(body, lambda checked: ((checked or validated.validated_args,), {}))
-
-    async def guarded_function(schema: FunctionSchema, args: dict[str, Any], context: Any) -> Any:
+    def guarded_function(schema: FunctionSchema, args: dict[str, Any], context: Any) -> Awaitable[Any]:
         if (scope := current.get()) is None:
             refuse_outside_run(owner(schema), schema.name)
-            return await call_function(schema, args, context)
-        waiting, name, layers = _dispatch.get([]), schema.name, (schema.function,)
-        if waiting:
-            admitted = waiting.pop()
+            return call_function(schema, args, context)
+        name, admitted = schema.name, scope.call
+        if type(admitted) is _ModelCall and admitted.dispatched is not None:
+            dispatched, admitted.dispatched = admitted.dispatched, None
             # A toolset on the way may have changed the arguments, and then they are decided afresh.
-            if args == admitted.dispatched:
+            if args == dispatched:
                 scope.cleared += (id(schema.function),)
-                return await call_function(schema, args, context)
+                return call_function(schema, args, context)
             name = admitted.action.tool_name
-        call = _FunctionCall(scope, ToolCall(name, args), layers)
-        return await call.arun(call_function, lambda checked: ((schema, checked or args, context), {}))
+        call = _FunctionCall(scope, ToolCall(name, args), (schema.function,))
+        return call.arun(call_function, lambda checked: ((schema, checked or args, context), {}))
 
     def checked_request(model: Model, *args: Any, **kwargs: Any) -> Any:
         settings, parameters = prepare_request(model, *args, **kwargs)
@@ -102,15 +88,25 @@ class _FunctionCall(GuardedCall):
 
 
 class _ModelCall(_FunctionCall):
-    __slots__ = ("_manager", "_part", "_wraps_errors", "dispatched")
-    dispatched: dict[str, Any]
+    __slots__ = ("_manager", "_options", "_part", "_validated", "dispatched")
 
     def __init__(
-        self, scope: Scope, manager: ToolManager[Any], validated: ValidatedToolCall[Any], wraps_errors: bool
+        self, scope: Scope, manager: ToolManager[Any], validated: ValidatedToolCall[Any], options: dict[str, Any]
     ) -> None:
-        self._manager, self._part, self._wraps_errors = manager, validated.call, wraps_errors
+        self._manager, self._validated, self._part, self._options = manager, validated, validated.call, options
+        self.dispatched: dict[str, Any] | None = None
+        """The checked arguments, while the toolsets are running and until a function takes them."""
         action = validated_call(self._part.tool_name, validated.validated_args or {}, self._part.args)
         super().__init__(scope, action, ())
+
+    def restore(self, checked: Any) -> Arguments:
+        validated = self._validated
+        args = checked or validated.validated_args or {}
+        # `replace` is slow, and only a rewrite makes the checked copy differ.
+        if args != validated.validated_args:
+            validated = replace(validated, validated_args=args)
+        self.dispatched, validated.validated_args = dict(args), args
+        return (self._manager, validated), self._options
 
     @property
     def slot(self) -> str:
@@ -120,7 +116,7 @@ class _ModelCall(_FunctionCall):
         failure = ToolFailed(refusal)
         raise (
             self._manager._wrap_error_as_failed(self._part.tool_name, self._part, failure)
-            if self._wraps_errors
+            if self._options.get("wrap_validation_errors", True)
             else failure
         )
 
