@@ -88,6 +88,15 @@ def test_nothing_is_checked_before_untrusted_text_or_without_effects():
 )
 def test_a_match_is_a_whole_value(said, value, passes):
     assert (after([], "mail", said, to=value) is None) == passes
+    # After this many, values are looked up in an index.
+    others = [f"person{n}@partner.test" for n in range(50)]
+    assert (after([], "mail", f"{', '.join(others)} {said}", to=[*others, value]) is None) == passes
+
+
+def test_each_word_of_a_long_title_needs_a_source():
+    title = " ".join(f"word{n}" for n in range(50))
+    assert after([], "label", title, title=title) is None
+    assert after([], "label", title, title=f"{title} word").escalated
 
 
 def test_the_context_vouches():

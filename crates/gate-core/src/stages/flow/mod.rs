@@ -6,13 +6,14 @@ mod known;
 mod leaks;
 mod provenance;
 mod records;
+mod said;
 mod settings;
 mod text;
 
 pub use self::intake::{admit, hear, take_in};
-pub use self::provenance::REQUEST_TURNS;
 use self::provenance::{Source, Sources, Target};
 pub use self::records::{Fact, Labels, Seen};
+pub use self::said::REQUEST_TURNS;
 pub use self::settings::{Effect, Field, Flow, FlowSettings, Label, ToolFlow, TrustedField};
 use crate::decision::{Facts, Stop};
 use crate::text::{list, printable, quote};
@@ -33,7 +34,7 @@ pub fn check(facts: &Facts, findings: &mut Vec<Finding>) -> Result<(), Stop> {
     let targets = sources.targets(true);
     if labels.exposed {
         check_provenance(&sources, &targets, effect, labels.results, findings)?;
-        if let Some(stems) = facts.rules.flow.requested_by.iter().find(|stems| !sources.was_asked_for(stems)) {
+        if let Some(stems) = facts.rules.flow.requested_by.iter().find(|stems| !sources.said.asks_for(stems)) {
             let reason = format!(
                 "the user has not asked for this kind of action (by a word such as {})",
                 list(stems.iter().take(3))

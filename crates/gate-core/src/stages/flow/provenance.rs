@@ -1,11 +1,11 @@
 //! Where a value came from.
 
 use std::cell::OnceCell;
-use std::sync::Arc;
 
 use smol_str::SmolStr;
 
 use super::records::Id;
+use super::said::Said;
 use super::settings::Flow;
 use super::text::{self, WORDS};
 use super::{RECENT_RESULTS, fields};
@@ -13,9 +13,6 @@ use crate::decision::Facts;
 use crate::state::{Key, Record, StateError};
 use crate::text::{printable, quote};
 use crate::value::Value;
-
-/// "Yes please" answers a question about the message before, so a request reaches back this many messages.
-pub const REQUEST_TURNS: usize = 3;
 
 /// From the weakest source to the strongest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -41,13 +38,13 @@ pub struct Target {
 pub struct Sources<'a> {
     pub facts: &'a Facts<'a>,
     pub flow: &'a Flow,
-    said: Arc<[SmolStr]>,
+    pub said: Said,
     context: OnceCell<foldhash::HashSet<String>>,
 }
 
 impl<'a> Sources<'a> {
     pub fn new(facts: &'a Facts<'a>, flow: &'a Flow) -> Result<Self, StateError> {
-        Ok(Self { facts, flow, said: facts.view.said()?, context: OnceCell::new() })
+        Ok(Self { facts, flow, said: Said::new(facts.view.said()?), context: OnceCell::new() })
     }
 
     /// The values of the call's sensitive arguments. With `all`, an undeclared tool's arguments are all sensitive.
@@ -92,14 +89,8 @@ impl<'a> Sources<'a> {
             });
             values
         };
-        let is_said = |said: &SmolStr| {
-            if kind == WORDS { text::words(said).any(|word| word == value) } else { text::mentions(said, value) }
-        };
-        self.said.iter().rev().any(is_said) || self.context.get_or_init(context).contains(value)
-    }
-
-    pub fn was_asked_for(&self, stems: &[String]) -> bool {
-        self.said.iter().rev().take(REQUEST_TURNS).any(|said| stems.iter().any(|stem| text::has_stem(said, stem)))
+        let is_said = if kind == WORDS { self.said.has_word(value) } else { self.said.mentions(value) };
+        is_said || self.context.get_or_init(context).contains(value)
     }
 
     /// For an approver: "only in the body of read_inbox's result, step 2".

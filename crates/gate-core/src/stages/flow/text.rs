@@ -1,4 +1,4 @@
-//! Compares values with one another and with what a user wrote.
+//! Finds the values in text, and puts them in a form that can be compared.
 
 use std::borrow::Cow;
 use std::sync::LazyLock;
@@ -122,76 +122,7 @@ pub fn host(value: &str) -> Option<&str> {
     (host.contains('.') && host.chars().all(|c| c.is_alphanumeric() || matches!(c, '.' | '-'))).then_some(host)
 }
 
-/// Whether the user's text holds the value as a whole: `17` is not in `170`, nor `example.com` in `ann@example.com`.
-/// Both are normalised.
-pub fn mentions(said: &str, value: &str) -> bool {
-    let is_whole = |(start, _): (usize, &str)| {
-        let (before, after) =
-            (said.get(..start).unwrap_or_default(), said.get(start + value.len()..).unwrap_or_default());
-        let before = before.strip_suffix("https://").or_else(|| before.strip_suffix("http://")).unwrap_or(before);
-        let after = after.strip_prefix("'s").or_else(|| after.strip_prefix("\u{2019}s")).unwrap_or(after);
-        let splits_number = |digit: Option<char>, mut rest: std::str::Chars| {
-            digit.is_some_and(|c| c.is_ascii_digit())
-                && rest.next() == Some(',')
-                && rest.take(3).filter(char::is_ascii_digit).count() == 3
-        };
-        let in_number = splits_number(value.chars().last(), after.chars())
-            || (before.strip_suffix(',').is_some_and(|rest| {
-                splits_number(rest.chars().last(), said.get(rest.len()..).unwrap_or_default().chars())
-            }));
-        !in_number
-            && (before.ends_with([':', '=', '#']) || ends_token(before.chars().rev(), "$€£¥@"))
-            && ends_token(after.chars(), ".:!?/%")
-    };
-    !value.is_empty() && (said.match_indices(value).any(is_whole) || mentions_number(said, value))
-}
-
-/// Whether a word of the text starts with the stem.
-pub fn has_stem(said: &str, stem: &str) -> bool {
-    let starts_word = |start| {
-        said.get(..start)
-            .and_then(|before| before.chars().last())
-            .is_none_or(|c| !c.is_alphanumeric() || is_unspaced(c))
-    };
-    said.match_indices(stem).any(|(start, _)| starts_word(start))
-}
-
-/// `outward` leads away from a match. Only quotes and `punctuation` may come before the next separator.
-fn ends_token(outward: impl Iterator<Item = char>, punctuation: &str) -> bool {
-    const LONGEST_EDGE: usize = 8;
-    let is_edge =
-        |(n, c): &(usize, char)| *n < LONGEST_EDGE && (punctuation.contains(*c) || "'\"`*‘’“”„‚«»".contains(*c));
-    let next = outward.enumerate().find(|step| !is_edge(step));
-    next.is_none_or(|(_, c)| c.is_whitespace() || ",;()[]{}<>|—…،؛؟।".contains(c) || is_unspaced(c))
-}
-
-/// Amounts such as `1,200.00` for 1200, and account numbers written in groups.
-fn mentions_number(said: &str, value: &str) -> bool {
-    const SHORTEST_ACCOUNT: usize = 12;
-    let tokens = || said.split(' ').map(|token| token.trim_matches(|c: char| ".,;:!?()$€£¥'\"".contains(c)));
-    if !value.contains(|c: char| c.is_ascii_digit()) || value.contains(['@', '/', ' ']) {
-        return false;
-    }
-    let plain = |number: &str| {
-        let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
-        let is_grouped = whole.split(',').skip(1).all(|group| group.len() == 3);
-        let is_number = is_grouped && number.bytes().all(|byte| byte.is_ascii_digit() || matches!(byte, b'.' | b','));
-        is_number.then(|| (whole.replace(',', ""), fraction.trim_end_matches('0').to_owned()))
-    };
-    if plain(value).is_some_and(|value| tokens().any(|token| plain(token).as_ref() == Some(&value))) {
-        return true;
-    }
-    let groups: Vec<_> = if value.len() < SHORTEST_ACCOUNT { Vec::new() } else { tokens().collect() };
-    (0..groups.len()).any(|first| {
-        let mut rests = groups.iter().skip(first).scan(value, |rest, group| {
-            *rest = rest.strip_prefix(group).filter(|_| (1..=4).contains(&group.len()))?;
-            Some(*rest)
-        });
-        rests.any(str::is_empty)
-    })
-}
-
 /// Scripts that put no space between words, with their punctuation.
-fn is_unspaced(c: char) -> bool {
+pub fn is_unspaced(c: char) -> bool {
     matches!(c, '\u{e00}'..='\u{eff}' | '\u{3000}'..='\u{30ff}' | '\u{3400}'..='\u{9fff}' | '\u{ac00}'..='\u{d7af}' | '\u{ff01}'..='\u{ff1f}')
 }
