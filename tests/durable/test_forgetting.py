@@ -2,7 +2,7 @@
 
 import time
 
-from helpers import monitor
+from helpers import attempt, monitor, step
 from stores import eventually, forget_all, sql_apart, verifies
 
 from gate import ToolCall
@@ -49,10 +49,27 @@ def test_idleness_counts_from_the_last_use(store):
     assert private_rows(store) == 0
 
 
-def test_an_open_run_ends_and_gets_no_new_budget(store):
-    guard, codes = monitor(store=store, budget={"max_steps": 1}), []
+def test_an_open_run_goes_on_with_what_is_left_of_its_budget(store):
+    guard = monitor(store=store, budget={"max_steps": 2})
     with guard.run(conversation="talk") as state:
-        codes.append(guard.validate_action(ToolCall("pay", {"n": 1}), state).code)
+        assert guard.validate_action(ToolCall("pay", {"n": 0}), state)
         forget_all(store)
-        codes.append(guard.validate_action(ToolCall("pay", {"n": 2}), state).code)
-    assert codes == [None, "RUN_ENDED"]
+        codes = [guard.validate_action(ToolCall("pay", {"n": n}), state).code for n in (1, 2)]
+    assert codes == [None, "STEPS_EXHAUSTED"]
+
+
+def test_what_was_blocked_stays_blocked_and_says_why(store):
+    guard = monitor(
+        store=store,
+        tools={"vault": {"effect": "read", "label": "secret"}, "mail": {"effect": "send"}, **ONCE},
+        workflow={"start": "open", "states": {"open": {"close": "closed"}, "closed": {}}},
+    )
+    with guard.run(conversation="talk") as state:
+        assert step(guard, state, "vault", "hunter2-hunter2")
+    forget_all(store)
+    for tool in ("mail", "close", "pay"):
+        verdict = attempt(guard, tool, {"text": "hunter2-hunter2"}, conversation="talk")
+        assert verdict.decision == "block" and not verdict.ends_run and "history is gone" in verdict.reason
+    limited = monitor(store=store, barriers={"one": {"tools": ["page"], "limit": 1, "per": "conversation"}})
+    verdict = attempt(limited, "page", {}, conversation="talk")
+    assert verdict.code == "BARRIER_ERROR" and "history is gone" in verdict.reason

@@ -100,10 +100,10 @@ def test_a_failed_call_does_not_count_as_called(tmp_path):
 @hosts
 def test_a_rewrite_is_made_or_asked_for(tmp_path, name):
     agent = host(name, tmp_path, tools={"query": {"sql": {"max_rows": 5}}})
-    answer = agent.send("before", "id", tool_name="query", tool_input={"query": "SELECT a FROM t"})[
+    answer = agent.send("before", "id", tool_name="query", tool_input={"query": "SELECT a FROM t", "id": 10**400 + 1})[
         "hookSpecificOutput"
     ]
-    assert "SELECT a FROM t LIMIT 5" in str(answer)
+    assert "SELECT a FROM t LIMIT 5" in str(answer) and re.search(rf"id\W: ?{10**400 + 1}}}", str(answer))
     assert answer.get("permissionDecision") == ("deny" if name == "codex" else None)
 
 

@@ -14,6 +14,8 @@ use crate::stages::flow::{Fact, Labels, Seen};
 use crate::value::{Digest, Map, Number, Value};
 use crate::verdict::Shown;
 
+pub(crate) const FORGOTTEN: &str = "this conversation was idle so long that its history is gone; start a new one";
+
 /// One conversation's records, as the core reads them.
 pub trait View {
     fn get(&self, key: &Key) -> Result<Option<Record>, StateError>;
@@ -322,8 +324,7 @@ impl dyn View + '_ {
 
     /// The head, unless an answer from the history could be too low.
     pub fn remembered(&self) -> Result<Head, StateError> {
-        let lost = || StateError("this conversation was idle so long that its history is gone; start a new one".into());
-        Some(self.head()?).filter(|head| !head.forgotten).ok_or_else(lost)
+        Some(self.head()?).filter(|head| !head.forgotten).ok_or_else(|| StateError(FORGOTTEN.into()))
     }
 
     /// How many calls of the tool were admitted in the conversation.

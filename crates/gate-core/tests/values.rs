@@ -51,6 +51,8 @@ fn json_keeps_every_digit_that_no_float_has() {
     assert_eq!(serde_json::to_string(&Exact(&json(long))).unwrap(), long);
     assert_ne!(json("18446744073709551617"), json("18446744073709551616"));
     assert_eq!(json("19.989999999999998"), json("19.99"));
+    assert_eq!(json("9007199254740993.0"), json("9007199254740993"));
+    assert_ne!(json("-1e-400"), json("0.0"));
 }
 
 #[test]

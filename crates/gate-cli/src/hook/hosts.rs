@@ -1,8 +1,8 @@
 //! How the hosts differ: their answers, their events and their settings files.
 
+use std::convert::Infallible;
 use std::path::{Path, PathBuf};
 
-use gate_core::value::Exact;
 use gate_core::{Map, Value};
 use serde_json::json;
 
@@ -74,40 +74,49 @@ impl Host {
         Some(if for_user { own()? } else { Path::new(folder).to_owned() }.join(file))
     }
 
-    pub fn write(self, answer: Answer, payload: &Payload) -> Option<serde_json::Value> {
-        let event = payload.text("hook_event_name");
-        let specific = |fields: &[(&str, Option<serde_json::Value>)]| {
-            let given = fields.iter().filter_map(|(name, value)| Some((name.to_string(), value.clone()?)));
-            json!({"hookSpecificOutput": serde_json::Map::from_iter(given.chain([("hookEventName".into(), json!(event))]))})
+    pub fn write(self, answer: Answer, payload: &Payload) -> Option<Value> {
+        let event = ("hookEventName", payload.get("hook_event_name").cloned());
+        let specific = |fields: &[Field]| {
+            object(&[("hookSpecificOutput", Some(object(&[fields, std::slice::from_ref(&event)].concat())))])
         };
-        let permission = |decision: &str, reason: String, args: Option<Map>| {
-            let (decision, reason) = (Some(json!(decision)), Some(json!(reason)));
+        let permission = |decision: &str, reason: &str, args: Option<Map>| {
             specific(&[
-                ("permissionDecision", decision),
-                ("permissionDecisionReason", reason),
-                ("updatedInput", args.map(|it| json!(it))),
+                text("permissionDecision", decision),
+                text("permissionDecisionReason", reason),
+                ("updatedInput", args.map(Value::Map)),
             ])
         };
         Some(match (self, answer) {
             (_, Answer::Nothing) => return None,
-            (_, Answer::Notice(notice)) => specific(&[("additionalContext", Some(json!(notice)))]),
-            (Self::Gemini, Answer::Rewrite(args)) => specific(&[("tool_input", Some(json!(Exact(&args))))]),
-            (_, Answer::Rewrite(args)) => specific(&[("updatedInput", Some(json!(Exact(&args))))]),
-            (Self::ClaudeCode, Answer::Ask(reason, args)) => permission("ask", reason, args),
+            (_, Answer::Notice(notice)) => specific(&[text("additionalContext", &notice)]),
+            (Self::Gemini, Answer::Rewrite(args)) => specific(&[("tool_input", Some(Value::Map(args)))]),
+            (_, Answer::Rewrite(args)) => specific(&[("updatedInput", Some(Value::Map(args)))]),
+            (Self::ClaudeCode, Answer::Ask(reason, args)) => permission("ask", &reason, args),
             (Self::Gemini, Answer::Deny(reason) | Answer::Ask(reason, _) | Answer::Withhold(reason)) => {
-                json!({"decision": "deny", "reason": reason})
+                object(&[text("decision", "deny"), text("reason", &reason)])
             }
-            (_, Answer::Deny(reason) | Answer::Ask(reason, _)) => permission("deny", reason, None),
-            (Self::Codex, Answer::Withhold(reason)) => json!({"decision": "block", "reason": reason}),
+            (_, Answer::Deny(reason) | Answer::Ask(reason, _)) => permission("deny", &reason, None),
+            (Self::Codex, Answer::Withhold(reason)) => object(&[text("decision", "block"), text("reason", &reason)]),
             (Self::ClaudeCode, Answer::Withhold(reason)) => {
                 let is_mcp = payload.text("tool_name").is_some_and(|tool| tool.starts_with("mcp__"));
-                let output = payload
-                    .get("tool_response")
-                    .map(|it| if is_mcp { json!([{"type": "text", "text": reason}]) } else { blank(it) });
-                specific(&[("updatedToolOutput", output), ("additionalContext", Some(json!(reason)))])
+                let blocks = || Value::List([object(&[text("type", "text"), text("text", &reason)])].into());
+                let output = payload.get("tool_response").map(|it| if is_mcp { blocks() } else { blank(it) });
+                specific(&[("updatedToolOutput", output), text("additionalContext", &reason)])
             }
         })
     }
+}
+
+/// One with no value is left out.
+type Field = (&'static str, Option<Value>);
+
+fn text(name: &'static str, text: &str) -> Field {
+    (name, Some(text.into()))
+}
+
+fn object(fields: &[Field]) -> Value {
+    let given = fields.iter().filter_map(|(name, value)| Some(((*name).into(), value.clone()?)));
+    Value::Map(Map::new(given).unwrap_or_default())
 }
 
 pub fn settings_files(projects: &[PathBuf]) -> impl Iterator<Item = PathBuf> + use<> {
@@ -120,18 +129,19 @@ pub fn settings_files(projects: &[PathBuf]) -> impl Iterator<Item = PathBuf> + u
 }
 
 /// Claude Code ignores a replacement that has not the shape of its own tool's output.
-fn blank(value: &Value) -> serde_json::Value {
+fn blank(value: &Value) -> Value {
     const TAGS: [&str; 3] = ["type", "mode", "status"];
     match value {
-        Value::Text(_) => json!("[withheld]"),
-        Value::List(_) => json!([]),
-        Value::Number(_) => json!(0),
+        Value::Text(_) => "[withheld]".into(),
+        Value::List(_) => Value::List([].into()),
+        Value::Number(_) => 0i64.into(),
         Value::Map(map) => {
-            let field = |key: &str, value: &Value| {
-                if TAGS.contains(&key) && value.size() < 40 { json!(value) } else { blank(value) }
-            };
-            map.iter().map(|(key, value)| (key.to_string(), field(key, value))).collect()
+            let is_tag = |key: &str, value: &Value| TAGS.contains(&key) && value.size() < 40;
+            let Ok(blanked) = map.try_map(|key, value| {
+                Ok::<_, Infallible>(if is_tag(key, value) { value.clone() } else { blank(value) })
+            });
+            Value::Map(blanked)
         }
-        other => json!(other),
+        other => other.clone(),
     }
 }

@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use gate_core::policy::Pace;
 use gate_core::text::printable;
+use gate_core::value::Exact;
 use gate_core::{Code, Decision, Policy, Value, Verdict};
 use gate_runtime::{Keep, Monitor, Proposal, Returned, Run, RunOptions, compile, read_policy};
 
@@ -60,7 +61,7 @@ pub fn run(args: &Args, out: &mut impl Write) -> Checked {
         }
         answer => answer?,
     };
-    args.host.write(answer, &payload).iter().try_for_each(|json| crate::output::json_line(out, json))?;
+    args.host.write(answer, &payload).iter().try_for_each(|json| crate::output::json_line(out, &Exact(json)))?;
     Ok(true)
 }
 
@@ -103,7 +104,8 @@ fn before(run: &Run, policy: &Policy, args: &Args, payload: &Payload) -> Answer 
     let (call, host) = (payload.call(), args.host);
     let mut inspected = run.inspect(&call);
     if let Some(rewritten) = inspected.rewritten().filter(|_| host == Host::Codex) {
-        let advice = format!("this host cannot change a call; make it with {}", serde_json::json!(rewritten.args()));
+        let args = serde_json::to_string(&Exact(rewritten.args())).unwrap_or_default();
+        let advice = format!("this host cannot change a call; make it with {args}");
         inspected = run.inspect(&call.with_defect(Code::PreconditionFailed, printable(&advice)));
     }
     // A host that asks its own user takes the queue's place.

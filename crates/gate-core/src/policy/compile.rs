@@ -14,7 +14,7 @@ use crate::endpoint::Endpoint;
 use crate::expr::Expr;
 use crate::stages::barriers::Barrier;
 use crate::stages::contracts::Rule;
-use crate::stages::flow::{self, Effect, Field, Flow, ToolFlow};
+use crate::stages::flow::{self, Effect, Field, Flow, Label, ToolFlow};
 use crate::stages::scope::Scope;
 use crate::stages::workflow::{Transition, Workflow};
 use crate::text::{quote, suggest};
@@ -86,7 +86,8 @@ pub fn compile(source: &Source, environment: Environment) -> Result<Policy, Prob
         require_tenant: config.require_tenant,
         timeout: config.timeout_seconds.map(timeout).transpose()?,
         stages,
-        flow: Some(Flow::compile(config.flow)?).filter(|_| stages.contains(Stage::Flow)),
+        flow: Some(Flow::compile(config.flow, entries.iter().any(|entry| entry.flow.label == Label::Secret))?)
+            .filter(|_| stages.contains(Stage::Flow)),
         store,
         semantic,
         approvals: config.approvals,

@@ -11,7 +11,7 @@ use smol_str::SmolStr;
 
 use crate::decision::{Facts, Stop};
 use crate::policy::Pattern;
-use crate::state::{Change, Claim, Key, Record, StateError, WorkflowState};
+use crate::state::{Change, Claim, FORGOTTEN, Key, Record, StateError, WorkflowState};
 use crate::text::{list, quote};
 use crate::verdict::{Code, Finding, Stage};
 
@@ -40,7 +40,8 @@ impl Workflow {
     pub(crate) fn check(&self, facts: &Facts) -> Result<(), Stop> {
         let position = match facts.view.workflow()? {
             Some(position) => position,
-            None => self.starting_position(facts)?,
+            None if facts.view.head()?.forgotten => return Err(out_of_order(FORGOTTEN.into())),
+            None => self.at_start(),
         };
         let tool = facts.call.tool();
         let possible = position.claims.iter().fold(position.settled, |states, claim| self.apply(states, claim));
@@ -50,7 +51,7 @@ impl Workflow {
         let wait = if position.claims.is_empty() { "" } else { " (an earlier call has not finished)" };
         let reason =
             format!("{} is not allowed in state `{state}`{wait}; allowed there: {}", quote(tool), list(offered));
-        Err(Finding::new(Stage::Dfa, Code::OutOfOrder, reason).by_rule("workflow").into())
+        Err(out_of_order(reason))
     }
 
     pub(crate) fn claim(&self, facts: &Facts, change: &mut Change) -> Result<(), StateError> {
@@ -96,11 +97,11 @@ impl Workflow {
         transitions.iter().find(|t| t.tool.text == tool).or_else(by_glob).map(|transition| &transition.to)
     }
 
-    fn starting_position(&self, facts: &Facts) -> Result<Box<WorkflowState>, StateError> {
-        facts.view.remembered().map(|_| self.at_start())
-    }
-
     fn at_start(&self) -> Box<WorkflowState> {
         Box::new(WorkflowState { settled: smallvec![self.start.clone()], claims: VecDeque::new() })
     }
+}
+
+fn out_of_order(reason: String) -> Stop {
+    Finding::new(Stage::Dfa, Code::OutOfOrder, reason).by_rule("workflow").into()
 }

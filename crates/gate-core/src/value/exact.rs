@@ -7,8 +7,8 @@ use serde_json::value::RawValue;
 
 use super::{MAX_DEPTH, Map, Number, Repr, Value};
 
-/// A printed float has no more significant digits than this.
-const FLOAT_DIGITS: usize = 17;
+/// A float holds every decimal of this many significant digits.
+const FLOAT_DIGITS: usize = 15;
 
 /// A value as a part of what `serde_json` reads or writes.
 #[derive(Default)]
@@ -67,16 +67,22 @@ fn read(reader: &mut Jiter, next: Peek, depth: usize) -> Result<Value, Cause> {
     })
 }
 
-/// Some programs print 19.99 as 19.989999999999998, so a fraction that could be a float is one.
+/// A float as programs print it is that float: some print 19.99 with 17 digits, as 19.989999999999998.
 fn number(text: &str) -> Option<Number> {
     if !text.contains(['.', 'e', 'E']) {
         return text.parse::<i64>().map(Number::from).or_else(|_| text.parse()).ok();
     }
-    let significant = text.split(['e', 'E']).next()?.trim_matches(['-', '0', '.']);
-    match significant.bytes().filter(u8::is_ascii_digit).count() {
-        ..=FLOAT_DIGITS => Number::from_f64(text.parse().ok()?),
-        _ => text.parse().ok(),
-    }
+    let float = text.parse::<f64>().ok().filter(|float| float.is_finite())?;
+    let is_float = (float.is_normal() && digits(text).count() <= FLOAT_DIGITS)
+        || digits(text).eq(digits(&format!("{float:e}")))
+        || digits(text).eq(digits(&format!("{float:.16e}")));
+    if is_float { Number::from_f64(float) } else { text.parse().ok() }
+}
+
+/// The significant ones.
+fn digits(number: &str) -> impl Iterator<Item = u8> {
+    let mantissa = number.split(['e', 'E']).next().unwrap_or_default();
+    mantissa.trim_matches(['-', '0', '.']).bytes().filter(u8::is_ascii_digit)
 }
 
 impl From<JiterError> for Cause {

@@ -12,6 +12,7 @@ use super::{Batch, Conversation, Database, Store};
 
 pub const HEAD: &str = "head";
 pub const RUNS: &str = "run/";
+pub const PARKED: &str = "x/parked/";
 const MAX_CACHED_RECORDS: usize = 256;
 
 impl Store for Arc<Database> {
@@ -65,7 +66,7 @@ impl Durable {
             Key::Ticket(name) => format!("{prefix}x/ticket/{}", hide(name)),
             Key::Workflow => format!("{prefix}flow"),
             Key::Run(id) => format!("{prefix}{RUNS}{id:x}"),
-            Key::Parked(id) => format!("{prefix}x/parked/{id:x}"),
+            Key::Parked(id) => format!("{prefix}{PARKED}{id:x}"),
             Key::Tool(name) => format!("{prefix}tool/{}", hide(name)),
             Key::Match(digest) => format!("{prefix}x/match/{}", hide(&digest.to_string())),
             Key::History(position) => format!("{prefix}x/past/{position:012}"),

@@ -8,7 +8,7 @@ use std::time::Duration;
 use gate_core::state::{Head, Phase, Record, RunState};
 
 use super::backend::Result;
-use super::durable::{HEAD, RUNS};
+use super::durable::{HEAD, PARKED, RUNS};
 use super::{Batch, Database};
 use crate::system;
 
@@ -60,8 +60,12 @@ impl Database {
         batch.clear(conversation);
         batch.write(conversation.to_owned(), Some(Vec::new()));
         batch.put(None, format!("{conversation}{HEAD}"), &Record::Head(Head { forgotten: true, ..Head::default() }))?;
-        let ended = Record::Run(RunState { phase: Phase::Answering, ..RunState::default() }.into());
-        let runs = self.backend.scan(&format!("{conversation}{RUNS}"), usize::MAX)?;
-        runs.into_iter().try_for_each(|run| batch.put(None, run.key, &ended))
+        for run in self.backend.scan(&format!("{conversation}{RUNS}"), usize::MAX)? {
+            // A run that is parked cannot go on without what was parked. Any other keeps its counters.
+            let is_parked = self.version(&run.key.replacen(RUNS, PARKED, 1))? > 0;
+            let ended = Record::Run(RunState { phase: Phase::Answering, ..RunState::default() }.into());
+            if is_parked { batch.put(None, run.key, &ended)? } else { batch.write(run.key, Some(run.value)) }
+        }
+        Ok(())
     }
 }

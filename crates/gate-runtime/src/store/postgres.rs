@@ -223,7 +223,7 @@ fn row(row: postgres::Row) -> std::result::Result<Row, postgres::Error> {
 
 fn failure(error: postgres::Error) -> StateError {
     let cause = error.source().map_or(String::new(), |cause| format!(": {cause}"));
-    let help = if cause.contains("certificate") {
+    let help = if cause.contains("UnknownIssuer") {
         "; name the server's CA with sslrootcert=FILE in the URL"
     } else if cause.contains("does not support TLS") {
         "; on a network that you trust, add sslmode=disable to the URL"

@@ -12,7 +12,7 @@ use crate::decision::{Facts, HostCheck, Stop};
 use crate::expr::Expr;
 use crate::policy::Pattern;
 use crate::stages::contracts;
-use crate::state::{Change, Key, PastCall, Record, RunState, StateError};
+use crate::state::{Change, FORGOTTEN, Key, PastCall, Record, RunState, StateError};
 use crate::text::{list, quote};
 use crate::value::{Digest, Number, Repr, Value};
 use crate::verdict::{Code, Finding, Stage};
@@ -216,7 +216,8 @@ impl Usage<'_> {
                 .find(|(other, _)| other == id)
                 .map(|(_, meter)| meter.clone())
                 .unwrap_or_default(),
-            Per::Conversation => view.remembered().and_then(|_| view.meter(Key::Meter(*id)))?,
+            Per::Conversation if view.head()?.forgotten => return Err(self.broken(FORGOTTEN)),
+            Per::Conversation => view.meter(Key::Meter(*id))?,
             Per::Tenant => view.meter(Key::TenantMeter(*id))?,
         };
         Ok(meter.at(self.facts.now, self.barrier.window))

@@ -107,7 +107,8 @@ impl Barrier {
         let patterns = |names: Names| names.0.iter().map(|name| Pattern::new(name)).collect();
         let shape = match (written.tools, written.limit, written.never_together) {
             (Some(tools), Some(limit), None) => {
-                let limit = match limit {
+                // A number that no float holds arrives as text.
+                let limit = match limit.as_str().and_then(|text| text.parse().ok()).map_or(limit, Value::Number) {
                     Value::Number(limit) if limit >= Number::ZERO => Bound::Fixed(limit),
                     Value::Text(text) => Bound::Computed(expr("limit", &text)?),
                     _ => {

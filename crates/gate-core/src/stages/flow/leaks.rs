@@ -13,7 +13,7 @@ use super::text::{self, WORDS};
 use super::{escalation, fields};
 use crate::decision::Stop;
 use crate::detect::{self, Sensitive};
-use crate::state::{Change, Key, Record, StateError, View};
+use crate::state::{Change, FORGOTTEN, Key, Record, StateError, View};
 use crate::text::{printable, quote};
 use crate::value::Value;
 use crate::verdict::{Code, Finding, Stage};
@@ -37,6 +37,10 @@ pub fn check(sources: &Sources, labels: &Labels, targets: &[Target], findings: &
         return Ok(());
     }
     block_secrets(sources, labels)?;
+    if labels.lost_secrets && sources.flow.has_secret_tools && sources.facts.view.head()?.forgotten {
+        let reason = format!("the call could hold a secret that was read earlier, but {FORGOTTEN}");
+        return Err(Finding::new(Stage::Flow, Code::SecretLeaving, reason).by_rule("secret").into());
+    }
 
     let unnamed = outside.iter().find(|target| !sources.is_from_user(&target.kind, &target.value));
     let place = unnamed.map_or("its destination".into(), |target| quote(&target.value));

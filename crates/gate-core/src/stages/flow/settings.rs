@@ -57,12 +57,13 @@ pub struct TrustedField {
 
 #[derive(Debug)]
 pub struct Flow {
+    pub(super) has_secret_tools: bool,
     pub(super) known: HashMap<SmolStr, Known>,
     pub(super) boundary: Vec<String>,
 }
 
 impl Flow {
-    pub fn compile(settings: FlowSettings) -> Result<Self, Problem> {
+    pub fn compile(settings: FlowSettings, has_secret_tools: bool) -> Result<Self, Problem> {
         let known = settings.known.into_iter().map(|(kind, values)| {
             let known =
                 Known::new(&kind, &values.0).map_err(|cause| Place::of("flow.known").join(&kind).problem(cause))?;
@@ -70,7 +71,7 @@ impl Flow {
         });
         let boundary =
             settings.trust_boundary.iter().map(|entry| entry.trim().trim_start_matches(['*', '@', '.']).to_lowercase());
-        Ok(Self { known: known.collect::<Result<_, Problem>>()?, boundary: boundary.collect() })
+        Ok(Self { known: known.collect::<Result<_, Problem>>()?, boundary: boundary.collect(), has_secret_tools })
     }
 }
 
