@@ -16,6 +16,8 @@ SUITES = [
     "proxy",
     "hooks",
     "server",
+    "wide",
+    "wide_loops",
     "agentdojo",
 ]
 

@@ -7,6 +7,7 @@ import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from benchmarks.timing import Figure, medians, versus
 
@@ -15,14 +16,39 @@ FRAMEWORKS = ("langgraph", "langchain", "openai-agents", "pydantic-ai", "crewai-
 EXTRA_CALLS = 40
 
 
-def serve(name: str, is_guarded: bool) -> None:
-    """Adapters change their framework's classes, so each contender has a process of its own."""
+def driver_for(name: str) -> Any:
     sys.path += [str(ROOT / "tests" / folder) for folder in ("", "adapters", "langchain_suite")]
-    from drivers import DRIVERS, SMALL, payer, paying
-    from helpers import config
+    from drivers import DRIVERS
 
-    driver = DRIVERS[name]
     logging.disable(logging.WARNING)
+    return DRIVERS[name]
+
+
+def asking(driver: Any, agent: Any) -> float:
+    with contextlib.redirect_stdout(sys.stderr):
+        start = time.process_time()
+        driver.ask(agent)
+        return time.process_time() - start
+
+
+def side_by_side(module: str, name: str, *args: str, rounds: int) -> dict[str, float]:
+    """Adapters change their framework's classes, so each contender has a process of its own."""
+    python = ROOT / ".venv-crewai/bin/python" if name.startswith("crewai") else sys.executable
+    with contextlib.ExitStack() as stack:
+        samples = {}
+        for kind in ("bare", "guarded"):
+            command = [python, "-m", module, name, kind, *args]
+            child = stack.enter_context(
+                subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0)
+            )
+            samples[kind] = lambda child=child: child.stdin.write(b"\n") and float(child.stdout.readline())
+        return medians(samples, rounds)
+
+
+def serve(name: str, is_guarded: bool) -> None:
+    driver = driver_for(name)
+    from drivers import SMALL, payer, paying
+    from helpers import config
 
     def timed(calls: int) -> float:
         tools, turns = [payer([])], [paying(*range(calls))]
@@ -31,10 +57,7 @@ def serve(name: str, is_guarded: bool) -> None:
             if is_guarded
             else driver.agent([driver.tool(tools[0])], turns)
         )
-        with contextlib.redirect_stdout(sys.stderr):
-            start = time.process_time()
-            driver.ask(agent)
-            return time.process_time() - start
+        return asking(driver, agent)
 
     for _ in sys.stdin:
         print((timed(1 + EXTRA_CALLS) - timed(1)) / EXTRA_CALLS, flush=True)
@@ -42,16 +65,7 @@ def serve(name: str, is_guarded: bool) -> None:
 
 def figures() -> Iterator[Figure]:
     for name in FRAMEWORKS:
-        python = ROOT / ".venv-crewai/bin/python" if name.startswith("crewai") else sys.executable
-        with contextlib.ExitStack() as stack:
-            samples = {}
-            for kind in ("bare", "guarded"):
-                command = [python, "-m", "benchmarks.loops", name, kind]
-                child = stack.enter_context(
-                    subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0)
-                )
-                samples[kind] = lambda child=child: child.stdin.write(b"\n") and float(child.stdout.readline())
-            times = medians(samples, rounds=61)
+        times = side_by_side(__name__, name, rounds=301)
         detail = versus(times["guarded"], times["bare"])
         yield Figure(f"{name}: guarded / bare", times["guarded"] / times["bare"], "<=", 1.05, detail)
 
