@@ -32,7 +32,7 @@ impl Recording {
     }
 
     pub fn decided(&self, id: CallId, call: &Call) {
-        let step = object([("tool", Value::Text(call.tool().clone())), ("args", Value::Map(call.args().clone()))]);
+        let step = Map::of([("tool", Value::Text(call.tool().clone())), ("args", Value::Map(call.args().clone()))]);
         self.steps.lock().push((id, step));
     }
 
@@ -53,7 +53,7 @@ impl Recording {
         if steps.is_empty() && (run.request.is_none() || run.conversation.is_none()) {
             return Ok(());
         }
-        let trace = object([
+        let trace = Map::of([
             ("id", Value::Text(format!("{:016x}", run.id).into())),
             ("request", run.request.clone().map_or(Value::Null, Value::Text)),
             ("tenant_id", Value::Text(run.tenant.clone())),
@@ -64,8 +64,4 @@ impl Recording {
         let line = serde_json::to_string(&Exact(&trace))? + "\n";
         self.recorder.0.lock().write_all(line.as_bytes())
     }
-}
-
-fn object<const N: usize>(fields: [(&str, Value); N]) -> Map {
-    Map::new(fields.map(|(key, value)| (key.into(), value))).unwrap_or_default()
 }

@@ -115,8 +115,7 @@ fn text(name: &'static str, text: &str) -> Field {
 }
 
 fn object(fields: &[Field]) -> Value {
-    let given = fields.iter().filter_map(|(name, value)| Some(((*name).into(), value.clone()?)));
-    Value::Map(Map::new(given).unwrap_or_default())
+    Value::Map(Map::of(fields.iter().filter_map(|(name, value)| Some((*name, value.clone()?)))))
 }
 
 pub fn settings_files(projects: &[PathBuf]) -> impl Iterator<Item = PathBuf> + use<> {

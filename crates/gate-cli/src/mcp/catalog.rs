@@ -57,10 +57,9 @@ impl Catalog {
         let Some(name) = definition.get("name").and_then(Value::as_str) else { return Ok(!proxy.enforces()) };
         let qualified = proxy.qualified(name);
         let is_granted = proxy.monitor.policy().grants(&qualified);
-        let fields = PINNED_FIELDS.into_iter().filter_map(|field| Some((field.into(), definition.get(field)?.clone())));
+        let fields = PINNED_FIELDS.into_iter().filter_map(|field| Some((field, definition.get(field)?.clone())));
         let server = proxy.args.name.clone().unwrap_or_else(|| proxy.args.server.describe());
-        let is_pinned = !is_granted
-            || proxy.pins.check_pin(&server, &qualified, &Value::Map(Map::new(fields).unwrap_or_default()))?;
+        let is_pinned = !is_granted || proxy.pins.check_pin(&server, &qualified, &Value::Map(Map::of(fields)))?;
         if !is_pinned {
             super::log(format_args!("the definition of {} has changed; see `gate pins list`", quote(&qualified)));
         }

@@ -94,10 +94,7 @@ fn native(name: &str, operands: usize) -> Option<Native> {
         ("sum", 1) => |value, _| sum(value).map(Value::Number),
         ("type", 1) => |value, _| type_name(value).map(Value::from),
         ("json", 1) => |text, _| Value::from_json(text.as_str()?).ok(),
-        ("double", 1) => |value, _| match value {
-            Value::Number(_) => Some(value.clone()),
-            _ => value.as_str()?.parse().ok().map(Value::Number),
-        },
+        ("double", 1) => |value, _| value.to_number().map(Value::Number),
         _ => return None,
     })
 }

@@ -31,10 +31,7 @@ pub struct Amount(pub Number);
 
 impl<'de> Deserialize<'de> for Amount {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let number = match Value::deserialize(deserializer)? {
-            Value::Number(number) => Some(number),
-            other => other.as_str().and_then(|text| text.parse().ok()),
-        };
+        let number = Value::deserialize(deserializer)?.to_number();
         let amount = number.filter(|number| *number >= Number::ZERO).map(Self);
         amount.ok_or_else(|| de::Error::custom("expected a number that is not negative"))
     }

@@ -67,6 +67,14 @@ impl Value {
         }
     }
 
+    /// A number, or text that spells one.
+    pub fn to_number(&self) -> Option<Number> {
+        match self {
+            Self::Number(number) => Some(number.clone()),
+            other => other.as_str()?.parse().ok(),
+        }
+    }
+
     pub fn get(&self, key: &str) -> Option<&Value> {
         match self {
             Self::Map(map) => map.get(key),
@@ -133,6 +141,11 @@ impl Map {
         let map = Self::sorted(entries);
         let repeated = map.0.array_windows().find(|[a, b]| a.key == b.key).map(|[a, _]| a.key.clone());
         repeated.map_or(Ok(map), |key| Err(RepeatedKey(key)))
+    }
+
+    /// For keys that the code names, each once.
+    pub fn of(fields: impl IntoIterator<Item = (&'static str, Value)>) -> Self {
+        Self::new(fields.into_iter().map(|(key, value)| (key.into(), value))).unwrap_or_default()
     }
 
     fn sorted(entries: impl IntoIterator<Item = (SmolStr, Value)>) -> Self {

@@ -107,10 +107,9 @@ impl Barrier {
         let patterns = |names: Names| names.0.iter().map(|name| Pattern::new(name)).collect();
         let shape = match (written.tools, written.limit, written.never_together) {
             (Some(tools), Some(limit), None) => {
-                // A number that no float holds arrives as text.
-                let limit = match limit.as_str().and_then(|text| text.parse().ok()).map_or(limit, Value::Number) {
-                    Value::Number(limit) if limit >= Number::ZERO => Bound::Fixed(limit),
-                    Value::Text(text) => Bound::Computed(expr("limit", &text)?),
+                let limit = match (limit.to_number(), limit.as_str()) {
+                    (Some(limit), _) if limit >= Number::ZERO => Bound::Fixed(limit),
+                    (None, Some(text)) => Bound::Computed(expr("limit", text)?),
                     _ => {
                         return Err(place
                             .join("limit")
