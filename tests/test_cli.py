@@ -89,8 +89,9 @@ def test_replay_enforces_an_observing_policy_and_follows_conversations(policy):
         ('{"steps": [{"tool": "pay", "args": {"n": 1, "n": 900}}]}', "appears twice"),
         ('{"steps": [{"tool": "pay", "expect": "deny"}]}', "expected one of `allow`"),
         ('{"steps": [{"tool": "pay", "args": ' + "[" * 10_000 + "]" * 10_000 + "}]}", "128 levels"),
+        ('{"steps": [{"tool": "pay", "args": ' + "[" * 10_000, "EOF while parsing a list"),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_a_bad_trace_names_its_line(policy, line, says):
     done = gate("replay", "--policy", policy, "-", input='\ufeff{"steps": []}\r\n\r\n' + line)
